@@ -1,0 +1,33 @@
+"""Multi-view clustering with missing views, from a laptop to a Dask cluster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `dmvc --help` and Dask workers import only what they need.
+_HOMES = {
+    "DataWarning": "dmvc.errors",
+    "Dataset": "dmvc.data.dataset",
+    "InputError": "dmvc.errors",
+    "ResourceError": "dmvc.errors",
+    "RunError": "dmvc.errors",
+}
+__all__ = sorted(_HOMES)
+
+if TYPE_CHECKING:
+    from dmvc.data.dataset import Dataset as Dataset
+    from dmvc.errors import DataWarning as DataWarning
+    from dmvc.errors import InputError as InputError
+    from dmvc.errors import ResourceError as ResourceError
+    from dmvc.errors import RunError as RunError
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dmvc' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Row blocks, the stores that hold them and the executors that map tasks over them."""

@@ -1,0 +1,45 @@
+"""The ``dmvc`` command: its subcommands, and how it ends."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from dmvc import __version__
+from dmvc.cli.console import say, shown_warnings
+from dmvc.cli.groups import with_option_groups
+from dmvc.errors import InputError, RunError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_COMMANDS: dict = {}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(with_option_groups(_command))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"dmvc {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Cluster multi-view data, also when samples lack views."""
+
+
+def main() -> None:
+    """Run the command line. Expected failures end in one message, not a traceback."""
+    # A batch system's SIGTERM then unwinds like Ctrl-C, which stops the workers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with shown_warnings():
+            app(prog_name="dmvc")
+    except (InputError, RunError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(1)

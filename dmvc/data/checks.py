@@ -1,0 +1,102 @@
+"""Checks on the shape and the values of one view."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.data.views import Matrix, View, is_sparse
+from dmvc.errors import InputError
+
+
+def as_view(value: Any, name: str) -> View:
+    """Return `value` as a numeric matrix with samples in rows, or say why it is none."""
+    if sparse.issparse(value):
+        view = sparse.csr_array(value)
+        if not view.has_canonical_format:
+            view = view.copy()
+            view.sum_duplicates()
+    elif isinstance(value, np.ma.MaskedArray):
+        view = _as_numbers(value.astype(object).filled(np.nan), name)
+    elif isinstance(value, np.ndarray) or not hasattr(value, "dtype") or hasattr(value, "iloc"):
+        view = _as_numbers(value, name)
+    else:
+        view = value
+    if view.ndim != 2:
+        raise InputError(
+            f"view {name!r} has shape {view.shape}; a view is a matrix with samples in rows"
+        )
+    if np.isnan(view.shape).any():
+        raise InputError(f"view {name!r} has unknown chunk sizes: call compute_chunk_sizes() on it")
+    if np.dtype(view.dtype).kind not in "biuf":
+        raise InputError(f"view {name!r} holds {view.dtype} values, not real numbers")
+    if 0 in view.shape:
+        raise InputError(f"view {name!r} is empty: its shape is {view.shape}")
+    return view
+
+
+def observed_rows(
+    rows: Matrix, declared: np.ndarray | None, name: str, ids: Sequence[Any] | np.ndarray
+) -> np.ndarray:
+    """Return which of these rows of a view are observed, and refuse values that cannot be used.
+
+    Parameters
+    ----------
+    rows : ndarray or csr_array
+        Consecutive rows of the view.
+    declared : ndarray of bool or None
+        The user's mask for these rows. Rows that it hides may hold anything.
+    name : str
+        The view's name, for messages.
+    ids : sequence
+        The ids of these rows, for messages.
+    """
+    wanted = np.ones(rows.shape[0], bool) if declared is None else declared
+    values = rows.data if is_sparse(rows) else rows
+    if rows.dtype.kind != "f" or np.isfinite(values).all():
+        return wanted
+    infinite = _cells(rows, np.isinf)
+    if (at := np.flatnonzero(wanted & (infinite.sum(axis=1) > 0))).size:
+        column = infinite[at[:1]].nonzero()[1][0]
+        raise InputError(
+            f"view {name!r} has an infinite value at row {ids[at[0]]}, column {column}"
+        )
+    blank = _cells(rows, np.isnan).sum(axis=1) == rows.shape[1]
+    if declared is not None and (at := np.flatnonzero(declared & blank)).size:
+        raise InputError(
+            f"row {ids[at[0]]} of view {name!r} is all NaN, but the mask says that it is observed "
+            "(in a zarr store, a missing chunk reads like this)"
+        )
+    return wanted & ~blank
+
+
+def _cells(rows: Matrix, test: np.ufunc) -> Matrix:
+    if is_sparse(rows):
+        return sparse.csr_array((test(rows.data), rows.indices, rows.indptr), shape=rows.shape)
+    return test(rows)
+
+
+def _as_numbers(value: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"view {name!r} has rows of unequal lengths") from error
+    if array.dtype.kind not in "OUS":
+        return array
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        for index, cell in np.ndenumerate(array):
+            if array.ndim == 2 and not _is_number(cell):
+                where = f"at row {index[0]}, column {index[1]}"
+                raise InputError(f"view {name!r} has {cell!r} {where}, not a number") from error
+        raise InputError(f"view {name!r} is not a matrix of numbers") from error
+
+
+def _is_number(cell: Any) -> bool:
+    try:
+        np.float64(cell)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -1,0 +1,147 @@
+"""Several views of the same samples."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dmvc.data.checks import as_view, observed_rows
+from dmvc.data.views import View, iter_pieces, take_rows
+from dmvc.errors import InputError
+
+
+class Dataset:
+    """Several views of the same samples, some of which may lack views.
+
+    Parameters
+    ----------
+    views : list or dict of matrices
+        NumPy, SciPy sparse, zarr or Dask arrays with samples in rows. The keys of a dict name
+        the views. An all-NaN row is a missing view; an all-zero row is data.
+    mask : array of shape (n_samples, n_views), optional
+        True where a sample has a view. Rows that it hides are never used.
+    ids : array of shape (n_samples,), optional
+        One id per sample. The default is the row number, from 0.
+    labels : array of shape (n_samples,), optional
+        Known classes, for scoring only. None or NaN marks a sample whose class is unknown.
+    view_names : list of str, optional
+        The default is ``view0``, ``view1`` and so on.
+    feature_names : list, optional
+        For each view its column names, or None.
+    notes : list of str, optional
+        What a reader decided or noticed, for people to check.
+
+    Attributes
+    ----------
+    views : list of matrices
+    ids, labels, view_names, feature_names, notes
+        As above.
+    declared_mask : ndarray of bool or None
+        The `mask` that was passed.
+    """
+
+    def __init__(
+        self,
+        views: Sequence[Any] | Mapping[str, Any],
+        *,
+        mask: Any = None,
+        ids: Any = None,
+        labels: Any = None,
+        view_names: Sequence[str] | None = None,
+        feature_names: Sequence[Sequence[str] | None] | None = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        if isinstance(views, Mapping):
+            view_names, views = view_names or list(views), list(views.values())
+        if len(views) == 0:
+            raise InputError("there are no views")
+        self.view_names = [str(name) for name in view_names or default_names(len(views))]
+        if len(set(self.view_names)) != len(views):
+            raise InputError(f"{len(views)} views need as many distinct names: {self.view_names}")
+        self.views: list[View] = [
+            as_view(view, name) for view, name in zip(views, self.view_names, strict=True)
+        ]
+        if len({view.shape[0] for view in self.views}) > 1:
+            lengths = ", ".join(
+                f"{name!r} has {view.shape[0]}"
+                for name, view in zip(self.view_names, self.views, strict=True)
+            )
+            raise InputError(f"views need one row per sample, but their lengths differ: {lengths}")
+        self.declared_mask = None if mask is None else self._checked_mask(mask)
+        self.ids = np.arange(self.n_samples) if ids is None else self._per_sample(ids, "ids")
+        self.labels = None if labels is None else self._per_sample(labels, "labels")
+        self.feature_names = list(feature_names or [None] * len(views))
+        self.notes = list(notes)
+
+    @property
+    def n_samples(self) -> int:
+        """The number of samples."""
+        return self.views[0].shape[0]
+
+    @property
+    def n_views(self) -> int:
+        """The number of views."""
+        return len(self.views)
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """Which views each sample has, as (n_samples, n_views) booleans.
+
+        The first use streams through the views and checks their values.
+        """
+        mask = np.empty((self.n_samples, self.n_views), bool)
+        for v, (name, view) in enumerate(zip(self.view_names, self.views, strict=True)):
+            for start, rows in iter_pieces(view):
+                span = slice(start, start + rows.shape[0])
+                declared = None if self.declared_mask is None else self.declared_mask[span, v]
+                mask[span, v] = observed_rows(rows, declared, name, self.ids[span])
+        return mask
+
+    def replace(self, **changes: Any) -> "Dataset":
+        """Return a data set with some constructor arguments changed. No view is copied."""
+        current = {
+            "views": self.views,
+            "mask": self.declared_mask,
+            "ids": self.ids,
+            "labels": self.labels,
+            "view_names": self.view_names,
+            "feature_names": self.feature_names,
+            "notes": self.notes,
+        }
+        return Dataset(**(current | changes))
+
+    def take(self, rows: Any) -> "Dataset":
+        """Return the samples at the given row indices, in that order, in memory."""
+        rows = np.arange(self.n_samples)[rows]
+        ascending, back = np.unique(rows, return_inverse=True)
+        return self.replace(
+            views=[take_rows(view, ascending)[back] for view in self.views],
+            mask=None if self.declared_mask is None else self.declared_mask[rows],
+            ids=self.ids[rows],
+            labels=None if self.labels is None else self.labels[rows],
+        )
+
+    def __repr__(self) -> str:
+        widths = {n: view.shape[1] for n, view in zip(self.view_names, self.views, strict=True)}
+        return f"Dataset(n_samples={self.n_samples}, n_features={widths})"
+
+    def _per_sample(self, values: Any, what: str) -> np.ndarray:
+        array = np.asarray(values)
+        if array.shape != (self.n_samples,):
+            raise InputError(f"{what} has shape {array.shape} for {self.n_samples} samples")
+        return array
+
+    def _checked_mask(self, mask: Any) -> np.ndarray:
+        array = np.asarray(mask)
+        expected = (self.n_samples, self.n_views)
+        if array.shape != expected:
+            raise InputError(f"mask has shape {array.shape}; samples x views is {expected}")
+        if array.dtype != bool and not np.isin(array, (0, 1)).all():
+            raise InputError("mask must hold only True (or 1, observed) and False (or 0, missing)")
+        return array.astype(bool)
+
+
+def default_names(n_views: int) -> list[str]:
+    """Return the names of views that the user did not name."""
+    return [f"view{v}" for v in range(n_views)]

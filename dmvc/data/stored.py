@@ -1,0 +1,114 @@
+"""Dense and sparse matrices as chunked zarr arrays, written and read by row."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import zarr
+from scipy import sparse
+
+from dmvc.data.views import PIECE_BYTES, Matrix, View, is_sparse, iter_pieces
+from dmvc.errors import InputError
+
+_SPARSE_CHUNK = 2**18
+
+
+class StoredSparse:
+    """A CSR matrix in a zarr group. Slicing its rows gives a `scipy.sparse.csr_array`."""
+
+    ndim = 2
+
+    def __init__(self, group: zarr.Group) -> None:
+        self._indptr, self._indices, self._data = (
+            zarr.open_array(group.store_path / name, mode="r")
+            for name in ("indptr", "indices", "data")
+        )
+        self.store_path = group.store_path
+        self.shape = tuple(group.attrs["shape"])  # type: ignore[arg-type]
+        self.dtype = self._data.dtype
+        self.nnz = self._data.shape[0]
+
+    def __getitem__(self, rows: slice) -> sparse.csr_array:
+        start, stop, _ = rows.indices(self._indptr.shape[0] - 1)
+        indptr = self._read(self._indptr, start, max(start, stop) + 1)
+        indices = self._read(self._indices, indptr[0], indptr[-1])
+        data = np.asarray(self._data[indptr[0] : indptr[-1]])
+        # Zeros are never written, so one can only be the fill value of a lost chunk.
+        if not data.all():
+            raise self._damaged()
+        shape = (len(indptr) - 1, self.shape[1])
+        return sparse.csr_array((data, indices, indptr - indptr[0]), shape=shape)
+
+    def _read(self, array: zarr.Array, start: int, stop: int) -> np.ndarray:
+        values = np.asarray(array[start:stop])
+        if (values < 0).any():
+            raise self._damaged()
+        return values
+
+    def _damaged(self) -> InputError:
+        return InputError(f"{self.store_path} is damaged: a chunk of it is missing")
+
+
+def write_view(parent: zarr.Group, name: str, view: View) -> View:
+    """Copy a view into ``parent[name]`` one piece at a time, and return the copy."""
+    pieces = (piece for _, piece in iter_pieces(view))
+    return write_pieces(parent, name, pieces, view.shape[1], view.dtype, is_sparse(view))
+
+
+def write_pieces(
+    parent: zarr.Group,
+    name: str,
+    pieces: Iterable[Matrix],
+    width: int,
+    dtype: np.dtype,
+    as_sparse: bool,
+) -> View:
+    """Write a stream of row pieces, of any total length, as one matrix, and return it.
+
+    Values become the smallest float type that holds them, so that NaN can mark a missing row.
+    """
+    dtype = np.result_type(dtype, np.float32)
+    if as_sparse:
+        return _write_sparse(parent.create_group(name), pieces, width, dtype)
+    rows = max(1, PIECE_BYTES // (8 * max(width, 1)))
+    array = _growing(parent, name, (rows, width), dtype, np.nan)
+    for piece in pieces:
+        array.append(np.asarray(piece, dtype))
+    return array
+
+
+def open_view(parent: zarr.Group, name: str) -> View:
+    """Open a matrix that `write_view` or `write_pieces` wrote."""
+    node = parent[name]
+    return StoredSparse(node) if isinstance(node, zarr.Group) else node
+
+
+def _write_sparse(
+    group: zarr.Group, pieces: Iterable[Matrix], width: int, dtype: np.dtype
+) -> StoredSparse:
+    indptr = _growing(group, "indptr", (_SPARSE_CHUNK // 8,), np.dtype(np.int64), -1)
+    indices = _growing(group, "indices", (_SPARSE_CHUNK,), np.dtype(np.int32), -1)
+    data = _growing(group, "data", (_SPARSE_CHUNK,), dtype, 0)
+    indptr.append(np.zeros(1, np.int64))
+    for piece in pieces:
+        rows = sparse.csr_array(piece, dtype=dtype, copy=True)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        indptr.append(rows.indptr[1:].astype(np.int64) + data.shape[0])
+        indices.append(rows.indices)
+        data.append(rows.data)
+    group.attrs["shape"] = [indptr.shape[0] - 1, width]
+    return StoredSparse(group)
+
+
+def _growing(
+    parent: zarr.Group, name: str, chunks: tuple[int, ...], dtype: np.dtype, fill: float
+) -> zarr.Array:
+    return parent.create_array(
+        name,
+        shape=(0, *chunks[1:]),
+        chunks=chunks,
+        dtype=dtype,
+        fill_value=fill,
+        compressors=None if len(chunks) > 1 else "auto",
+        config={"write_empty_chunks": True},
+    )

@@ -1,0 +1,78 @@
+"""Read rows from any kind of view, without loading the rest of it."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+#: Rows of one view, in memory.
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+#: A `Matrix`, or a zarr array, Dask array or `StoredSparse` that is read by slicing its rows.
+View: TypeAlias = Any
+
+#: Bytes that a streaming read or write handles at a time.
+PIECE_BYTES = 4 * 2**20
+
+
+def is_in_memory(view: View) -> bool:
+    """Tell whether a view is a NumPy or SciPy matrix rather than a handle on one."""
+    return isinstance(view, np.ndarray) or sparse.issparse(view)
+
+
+def is_dask(view: View) -> bool:
+    """Tell whether a view is a Dask array."""
+    return hasattr(view, "__dask_graph__")
+
+
+def is_sparse(view: View) -> bool:
+    """Tell whether a view stores only its non-zero cells."""
+    return hasattr(view, "nnz")
+
+
+def row_bytes(view: View) -> int:
+    """Return the bytes that an average row of a view takes in float64."""
+    if is_sparse(view):
+        return 8 + 12 * view.nnz // max(view.shape[0], 1)
+    return 8 * view.shape[1]
+
+
+def piece_rows(view: View) -> int:
+    """Return how many rows to stream at a time: whole chunks, where the view has chunks."""
+    rows = max(1, PIECE_BYTES // max(row_bytes(view), 1))
+    chunks = getattr(view, "chunksize", None) or getattr(view, "chunks", None)
+    return max(rows // chunks[0], 1) * chunks[0] if chunks else rows
+
+
+def read_rows(view: View, start: int, stop: int) -> Matrix:
+    """Return rows ``start:stop`` of a view, dense or sparse as the view is."""
+    rows = view[start:stop]
+    if is_dask(rows):
+        rows = rows.compute()
+    return sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
+
+
+def iter_pieces(view: View) -> Iterator[tuple[int, Matrix]]:
+    """Yield a whole view as ``(first row, rows)`` pieces of bounded size."""
+    step = piece_rows(view)
+    for start in range(0, view.shape[0], step):
+        yield start, read_rows(view, start, start + step)
+
+
+def take_rows(view: View, rows: np.ndarray) -> Matrix:
+    """Return the rows with the given ascending indices, reading one piece at a time."""
+    if len(rows) == 0:
+        return read_rows(view, 0, 0)
+    if rows[-1] - rows[0] + 1 == len(rows):
+        return read_rows(view, int(rows[0]), int(rows[-1]) + 1)
+    if is_in_memory(view):
+        return view[rows]
+    groups = np.split(rows, np.flatnonzero(np.diff(rows // piece_rows(view))) + 1)
+    return stack_rows([read_rows(view, int(g[0]), int(g[-1]) + 1)[g - g[0]] for g in groups])
+
+
+def stack_rows(parts: list[Matrix]) -> Matrix:
+    """Join matrices of one kind, top to bottom."""
+    if len(parts) == 1:
+        return parts[0]
+    return sparse.vstack(parts, format="csr") if is_sparse(parts[0]) else np.concatenate(parts)

@@ -1,0 +1,1 @@
+"""Array mathematics: arrays in and out, with no knowledge of Dask, zarr or files."""

@@ -1,0 +1,1 @@
+"""The driver's loop and the steps of each method."""

@@ -1,0 +1,1 @@
+"""Masks, metrics, baselines, sweeps and their statistics."""

@@ -1,0 +1,39 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public benchmark files, which is not part of the repository."""
+    folder = Path(os.environ.get("DMVC_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public benchmark files are not here")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dask_address():
+    """The scheduler of a real two-worker cluster. Pass it as `executor`."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.fixture(scope="session")
+def run_dmvc():
+    """Run the command line in a process of its own."""
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "dmvc", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+
+    return run
