@@ -1,0 +1,49 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dmvc import InputError
+from dmvc.trials.metrics import score
+
+
+def test_renamed_clusters_are_perfect():
+    assert score(list("aabbc"), [2, 2, 0, 0, 1]) == {"acc": 1, "nmi": 1, "ari": 1, "purity": 1}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_acc_is_the_best_of_all_matchings(seed):
+    classes, clusters = np.random.default_rng(seed).integers(4, size=(2, 30))
+    best = max(np.mean(np.array(p)[clusters] == classes) for p in itertools.permutations(range(4)))
+    assert score(classes, clusters)["acc"] == pytest.approx(best)
+
+
+def test_a_split_class_costs_acc_but_not_purity():
+    scores = score([0, 0, 0, 0, 1, 1], [0, 0, 1, 1, 2, 2])
+    assert (scores["acc"], scores["purity"]) == pytest.approx((4 / 6, 1))
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["a", None, "b", float("nan")],
+        np.array([1.0, np.nan, 2.0, np.nan]),
+        pd.Series(["a", pd.NA, "b", pd.NA], dtype="string"),
+    ],
+)
+def test_unknown_classes_are_left_out(classes):
+    assert score(classes, [0, 0, 1, 1])["acc"] == 1
+
+
+def test_unplaced_samples_are_wrong_even_when_they_form_a_class():
+    scores = score([0, 0, 0, 1, 1, 1], [0, 0, 0, -1, -1, -1])
+    assert scores["acc"] == scores["purity"] == 0.5
+    assert max(scores["nmi"], scores["ari"]) < 0.8
+    assert score([0, 0, 1], [-1, -1, -1])["acc"] == 0
+
+
+@pytest.mark.parametrize("classes", [[0, 1], [None, None, None], [[0], [1], [2]]])
+def test_unusable_classes_are_refused(classes):
+    with pytest.raises(InputError):
+        score(classes, [0, 1, 2])
