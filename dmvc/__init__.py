@@ -12,6 +12,7 @@ _HOMES = {
     "InputError": "dmvc.errors",
     "ResourceError": "dmvc.errors",
     "RunError": "dmvc.errors",
+    "load": "dmvc.io.load",
 }
 __all__ = sorted(_HOMES)
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from dmvc.errors import InputError as InputError
     from dmvc.errors import ResourceError as ResourceError
     from dmvc.errors import RunError as RunError
+    from dmvc.io.load import load as load
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,118 @@
+"""Cluster labels and other tables of users' text, as CSV that is safe to open in a spreadsheet."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+
+from dmvc.errors import InputError
+
+_COLUMNS = ["id", "cluster", "confidence"]
+_ROWS_AT_A_TIME = 2**15
+# What a spreadsheet would run: all that starts like a formula, except a signed number or a lone
+# sign. Leading apostrophes count too, so that adding one can be undone.
+_FORMULA = re.compile(
+    r"'*\s*(?:[=@]|[+-](?!(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)?\Z))"
+)
+
+
+def write_labels(path: str | os.PathLike, ids: Any, clusters: Any, confidence: Any) -> None:
+    """Write ``id,cluster,confidence``, one line per sample, in the order given.
+
+    An id that a spreadsheet would run as a formula, such as ``=1+1``, gets a leading apostrophe,
+    which `read_labels` removes. The file appears only once it is complete.
+
+    Parameters
+    ----------
+    path : path
+    ids, clusters, confidence : arrays of shape (n_samples,)
+        They are read a slice at a time, so they may be zarr arrays.
+    """
+    lengths = [np.shape(column)[0] for column in (ids, clusters, confidence)]
+    if len(set(lengths)) > 1:
+        raise InputError(f"ids, clusters and confidence differ in length: {lengths}")
+    with _whole_file(path) as file:
+        writer = csv.writer(_UnixLines(file))
+        writer.writerow(_COLUMNS)
+        for start in range(0, lengths[0], _ROWS_AT_A_TIME):
+            span = slice(start, start + _ROWS_AT_A_TIME)
+            rounded = np.asarray(confidence[span], float).round(6)
+            columns = (_as_text(ids[span]), np.asarray(clusters[span]).tolist(), rounded.tolist())
+            writer.writerows(zip(*columns, strict=True))
+
+
+def read_labels(path: str | os.PathLike) -> pd.DataFrame:
+    """Read what `write_labels` wrote, as the columns ``id`` (text), ``cluster``, ``confidence``."""
+    try:
+        table = pd.read_csv(
+            path,
+            usecols=_COLUMNS,
+            dtype={"id": str, "cluster": np.int64, "confidence": float},
+            keep_default_na=False,
+            na_values={"confidence": ["", "nan"]},
+        )
+    except ValueError as error:
+        raise InputError(f"{path} is not a table of {','.join(_COLUMNS)}: {error}") from error
+    quoted = table["id"].str.startswith("'")
+    table.loc[quoted, "id"] = [
+        text[1:] if _FORMULA.match(text) else text for text in table.loc[quoted, "id"]
+    ]
+    return table
+
+
+def write_table(path: str | os.PathLike, table: pd.DataFrame, *, index: bool = False) -> None:
+    """Write a table as CSV in which no cell or column name runs as a spreadsheet formula.
+
+    Parameters
+    ----------
+    path : path
+        The file appears only once it is complete.
+    table : DataFrame
+    index : bool
+        Write the index as the first columns.
+    """
+    if index:
+        table = table.reset_index(allow_duplicates=True)
+    safe = table.set_axis(range(table.shape[1]), axis=1)
+    for column, dtype in enumerate(safe.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe[column] = _as_text(safe[column])
+    with _whole_file(path) as file:
+        header = _as_text(table.columns.map(str))
+        safe.to_csv(_UnixLines(file), header=header, index=False, lineterminator="\r\n")
+
+
+def _as_text(values: Iterable[Any]) -> list[Any]:
+    cells = values.tolist() if isinstance(values, np.ndarray) else values
+    return [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells]
+
+
+class _UnixLines:
+    """Ends lines with LF. The writer keeps CRLF, or it would not quote a cell with a lone CR."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, line: str) -> None:
+        self._file.write(line[:-2] + "\n")
+
+    def __iter__(self) -> Iterator[str]:  # pandas asks this of a file
+        return iter(self._file)
+
+
+@contextmanager
+def _whole_file(path: str | os.PathLike) -> Iterator[TextIO]:
+    target = Path(path)
+    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
