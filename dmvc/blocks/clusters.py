@@ -12,7 +12,7 @@ from dmvc.errors import RunError
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 30
 
-# Dask's own trim threshold returns every temporary array to the system, at up to six times the cost.
+# Dask's own threshold hands every temporary array back to the system, which is slow.
 _WORKER_ENVIRONMENT = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 * 2**20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,

@@ -25,6 +25,8 @@ class Dataset:
         One id per sample. The default is the row number, from 0.
     labels : array of shape (n_samples,), optional
         Known classes, for scoring only. None or NaN marks a sample whose class is unknown.
+    batches : array of shape (n_samples,), optional
+        Each sample's batch. Views that are z-scored are then centred batch by batch.
     view_names : list of str, optional
         The default is ``view0``, ``view1`` and so on.
     feature_names : list, optional
@@ -35,7 +37,7 @@ class Dataset:
     Attributes
     ----------
     views : list of matrices
-    ids, labels, view_names, feature_names, notes
+    ids, labels, batches, view_names, feature_names, notes
         As above.
     declared_mask : ndarray of bool or None
         The `mask` that was passed.
@@ -48,6 +50,7 @@ class Dataset:
         mask: Any = None,
         ids: Any = None,
         labels: Any = None,
+        batches: Any = None,
         view_names: Sequence[str] | None = None,
         feature_names: Sequence[Sequence[str] | None] | None = None,
         notes: Sequence[str] = (),
@@ -71,6 +74,7 @@ class Dataset:
         self.declared_mask = None if mask is None else self._checked_mask(mask)
         self.ids = np.arange(self.n_samples) if ids is None else self._per_sample(ids, "ids")
         self.labels = None if labels is None else self._per_sample(labels, "labels")
+        self.batches = None if batches is None else self._per_sample(batches, "batches")
         self.feature_names = list(feature_names or [None] * len(views))
         self.notes = list(notes)
 
@@ -100,11 +104,12 @@ class Dataset:
 
     def replace(self, **changes: Any) -> "Dataset":
         """Return a data set with some constructor arguments changed. No view is copied."""
-        current = {
+        current: dict[str, Any] = {
             "views": self.views,
             "mask": self.declared_mask,
             "ids": self.ids,
             "labels": self.labels,
+            "batches": self.batches,
             "view_names": self.view_names,
             "feature_names": self.feature_names,
             "notes": self.notes,
@@ -120,6 +125,7 @@ class Dataset:
             mask=None if self.declared_mask is None else self.declared_mask[rows],
             ids=self.ids[rows],
             labels=None if self.labels is None else self.labels[rows],
+            batches=None if self.batches is None else self.batches[rows],
         )
 
     def __repr__(self) -> str:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-#: Rows of one view, in memory.
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
+from dmvc.kernels.matrices import Matrix
+
 #: A `Matrix`, or a zarr array, Dask array or `StoredSparse` that is read by slicing its rows.
 View: TypeAlias = Any
 

@@ -1,0 +1,159 @@
+"""Decide where a run's work and state go, and open the engine for it."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psutil
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes
+
+from dmvc.blocks.engine import Engine, Progress, thread_pools
+from dmvc.blocks.executors import DaskExecutor, LocalExecutor
+from dmvc.blocks.ledger import local_folder, open_ledger
+from dmvc.blocks.planning import Needs, Plan, check_disk, make_plan, parse_memory
+from dmvc.blocks.stores import MemoryStore, ZarrStore
+from dmvc.blocks.visibility import blind_workers, folder_is_shared
+from dmvc.errors import InputError, ResourceError, RunError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+#: With no budget given, a run takes this share of a machine's or a worker's memory.
+_DEFAULT_SHARE = 0.5
+#: The most state that travels with the tasks when workers share no store with the driver.
+_MOST_SENT_BYTES = 2**30
+
+
+class DefaultStore(str):
+    """A store that the user did not choose, which a run may do without if workers cannot see it."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """The processes that will do a run's work, and their memory."""
+
+    client: "Client | None"
+    budget: int
+    threads: int
+    slots: int
+
+    def plan(self, needs: Needs) -> Plan:
+        """Size blocks for this site, or refuse the run."""
+        return make_plan(needs, self.budget, self.threads, self.slots, self.client is not None)
+
+
+@contextmanager
+def open_site(executor: str, memory: str | int | None, n_threads: int | None) -> Iterator[Site]:
+    """Connect to what the ``executor``, ``memory`` and ``n_threads`` parameters describe."""
+    budget = None if memory is None else parse_memory(memory)
+    with ExitStack() as stack:
+        client, worker = None, None
+        # No client or worker can exist before its module is loaded, and loading it takes a while.
+        if executor not in ("auto", "local") or "distributed" in sys.modules:
+            from distributed import get_worker
+
+            from dmvc.blocks.clusters import connect, inside_worker
+
+            client = stack.enter_context(connect(executor))
+            worker = get_worker() if inside_worker() else None
+        total = psutil.virtual_memory().total
+        if client:
+            workers = client.scheduler_info(n_workers=-1)["workers"].values()
+            total = min((w["memory_limit"] or total for w in workers), default=total)
+            counts = [w["nthreads"] for w in workers] or [1]
+            threads, slots = max(counts), sum(counts)
+        elif worker:
+            total = (worker.memory_manager.memory_limit or total) // worker.state.nthreads
+            threads = slots = n_threads or 1
+        else:
+            total = min(total, _container_limit() or total)
+            threads = slots = n_threads or CPU_COUNT
+        yield Site(client, budget or int(_DEFAULT_SHARE * total), threads, slots)
+
+
+@contextmanager
+def open_engine(
+    site: Site,
+    needs: Needs,
+    store: str | None,
+    identity: dict[str, Any],
+    resume: bool = False,
+    progress: Progress | None = None,
+) -> Iterator[Engine]:
+    """Check that a run fits, and yield its engine.
+
+    Parameters
+    ----------
+    site : Site
+    needs : Needs
+    store : str or None
+        A path or URL. Without one the state stays in memory if it fits, and otherwise goes to a
+        temporary folder.
+    identity : dict
+        The parameters that an attempt must share with the run that it resumes.
+    resume : bool
+    progress : callable, optional
+    """
+    if resume and store is None:
+        raise InputError("resume needs the store of the run to go on with")
+    plan = site.plan(needs)
+    executor = DaskExecutor(site.client) if site.client else LocalExecutor(plan.threads)
+    engine = Engine(executor, MemoryStore(), progress=progress)
+    adopt(engine, plan)
+    with ExitStack() as stack:
+        stack.enter_context(thread_pools().limit(limits=1))
+        url = _choose_store(site, plan, store, stack)
+        if url is not None:
+            if (folder := local_folder(url)) is not None:
+                check_disk(needs, folder)
+            engine.ledger = stack.enter_context(open_ledger(url, identity, resume))
+            engine.store = ZarrStore(engine.ledger.state_url)
+            stack.enter_context(_explained_failures(url, resumable=store is not None))
+            if site.client and (blind := blind_workers(site.client, engine.ledger)):
+                raise RunError(
+                    f"the store {url} cannot be reached by {blind}: choose a shared file system "
+                    "or an object store, and give every worker its credentials"
+                )
+        yield engine
+
+
+def adopt(engine: Engine, plan: Plan) -> None:
+    """Give an engine the block size and spare memory of a plan."""
+    engine.block_rows = plan.block_rows
+    engine.spare_bytes = (plan.budget - plan.memory_bytes) // 3
+
+
+def _choose_store(site: Site, plan: Plan, store: str | None, stack: ExitStack) -> str | None:
+    if store is not None and not (site.client and isinstance(store, DefaultStore)):
+        return store
+    if site.client is None and plan.fits_in_memory:
+        return None
+    folder = store or stack.enter_context(tempfile.TemporaryDirectory(prefix="dmvc-"))
+    if site.client is None or folder_is_shared(site.client, Path(folder)):
+        return folder
+    if not plan.fits_in_memory or plan.state_bytes > _MOST_SENT_BYTES:
+        raise ResourceError(
+            f"this run has {format_bytes(plan.state_bytes)} of state, too much to send with its "
+            f"tasks, and the workers cannot see {folder}: give a store that all of them can reach"
+        )
+    return None
+
+
+@contextmanager
+def _explained_failures(url: str, resumable: bool) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = "Finished steps are kept: mend it, and resume" if resumable else "Give a store"
+        raise RunError(f"the run in {url} failed: {error}. {advice}.") from error
+
+
+def _container_limit() -> int | None:
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.exists() else ""
+    return int(text) if text.isdigit() else None
