@@ -12,6 +12,8 @@ _HOMES = {
     "InputError": "dmvc.errors",
     "ResourceError": "dmvc.errors",
     "RunError": "dmvc.errors",
+    "TCGL": "dmvc.estimators.tcgl",
+    "load_model": "dmvc.estimators.saving",
     "load": "dmvc.io.load",
 }
 __all__ = sorted(_HOMES)
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from dmvc.errors import InputError as InputError
     from dmvc.errors import ResourceError as ResourceError
     from dmvc.errors import RunError as RunError
+    from dmvc.estimators.saving import load_model as load_model
+    from dmvc.estimators.tcgl import TCGL as TCGL
     from dmvc.io.load import load as load
 
 

@@ -1,0 +1,43 @@
+"""The driver's loop, which every method shares."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from dmvc.blocks.engine import Engine
+from dmvc.blocks.stores import Stage
+
+
+class Iterate(Protocol):
+    """What the driver keeps of one iteration: small, and a dataclass, so that it can be stored."""
+
+    @property
+    def stage(self) -> Stage:
+        """The arrays that the iteration wrote."""
+
+    @property
+    def converged(self) -> bool:
+        """Whether the loop may stop."""
+
+
+_Iterate = TypeVar("_Iterate", bound=Iterate)
+
+
+def iterate(
+    engine: Engine, first: _Iterate, step: Callable[[_Iterate, int], _Iterate], max_iter: int
+) -> list[_Iterate]:
+    """Apply ``step(previous, t)`` for t = 1, 2, ... and return every iterate, `first` included.
+
+    A step reads generation t - 1 and writes generation t. The driver commits t and only then
+    drops t - 1, so a run that dies anywhere goes on from its last commit. The stage of `first`
+    is left alone.
+    """
+    iterates = [first]
+    for t in range(1, max_iter + 1):
+        previous = iterates[-1]
+        current = engine.checkpoint(f"iteration-{t}", type(first), lambda: step(previous, t))  # noqa: B023
+        if t > 1:
+            engine.drop(previous.stage)
+        iterates.append(current)
+        if current.converged:
+            break
+    return iterates

@@ -1,0 +1,151 @@
+"""From a solved model to every input row's graph row, embedding, label and confidence."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.blocks.engine import Engine, Tally
+from dmvc.blocks.sources import ArraySource, Source
+from dmvc.blocks.stores import Field, Stage
+from dmvc.data.views import stack_rows
+from dmvc.kernels.assignment import assign
+from dmvc.kernels.matrices import Matrix, renumber_columns, spread_rows
+from dmvc.solvers.census import Census
+from dmvc.solvers.columns import Columns
+from dmvc.solvers.survey import Survey
+
+#: A long read-out commits after this many blocks per slot.
+_BLOCKS_PER_COMMIT = 64
+
+
+class RowModel(Protocol):
+    """What a method has learned: enough to treat any sample alone. A dataclass, to be stored."""
+
+    @property
+    def order(self) -> np.ndarray:
+        """The model's column j is column ``order[j]`` of the `Columns`."""
+
+    def affinity(
+        self, columns: Columns, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray
+    ) -> sparse.csr_array:
+        """Return the graph rows of prepared samples. `own` counts in the `Columns`' order."""
+
+    def embed(self, S: sparse.csr_array, own: np.ndarray) -> np.ndarray:
+        """Return the embedding of graph rows."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What a solver returns."""
+
+    model: RowModel
+    #: Its field "S" holds the graph rows of the survey's rows.
+    stage: Stage
+    centres: np.ndarray
+    view_weights: np.ndarray
+    history: list[dict]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Everything that labels a sample."""
+
+    columns: Columns
+    model: RowModel
+    centres: np.ndarray
+
+
+def read_out(engine: Engine, survey: Survey, solution: Solution) -> Stage:
+    """Write "S", "F", "labels" and "confidence" for every input row, and return their stage.
+
+    Rows that the solver left out, as repeats or past its limit, go through the model as new
+    samples do. The columns of S come in the order of their rows in the input.
+    """
+    census, n = survey.census, survey.shape.n_input
+    predictor = Predictor(survey.columns, solution.model, solution.centres)
+    fitted = np.zeros(n, bool)
+    fitted[survey.rows] = True
+    own = survey.columns.find(census.hashes())
+    own[survey.rows] = survey.own
+    reads = census.sources(np.arange(n), ~fitted & _has_views(census.mask))
+    reads |= {
+        "own": ArraySource(own),
+        "fitted": ArraySource(fitted),
+        "S_fitted": engine.field(solution.stage, "S", among=survey.rows),
+    }
+    fields = {
+        "S": Field([survey.shape.m], sparse=True),
+        "F": Field([solution.centres.shape[1]]),
+        "labels": Field([], "int32"),
+        "confidence": Field([]),
+    }
+    stage = engine.checkpoint("result", Stage, lambda: engine.new_stage("result", n, fields))
+    step = stage.block_rows * _BLOCKS_PER_COMMIT * engine.executor.slots()
+    for start in range(0, n, step):
+        rows = range(start, min(start + step, n))
+        work = partial(engine.run, "labelling", _read_out, predictor, rows, reads, stage)
+        engine.checkpoint(f"result-{rows.start}-{rows.stop}", dict, work)
+    return stage
+
+
+def predict(engine: Engine, census: Census, predictor: Predictor) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels and confidence of new samples, whose views match the predictor's."""
+    rows = np.arange(len(census.mask))
+    reads: dict[str, Source] = census.sources(rows, _has_views(census.mask))
+    reads["own"] = ArraySource(predictor.columns.find(census.hashes()))
+    tally = engine.run("labelling", _predict, predictor, range(len(rows)), reads)
+    return np.concatenate(tally["labels"]), np.concatenate(tally["confidence"])
+
+
+def _read_out(
+    predictor: Predictor,
+    views: list[Matrix],
+    mask: np.ndarray,
+    batch: np.ndarray,
+    own: np.ndarray,
+    fitted: np.ndarray,
+    S_fitted: sparse.csr_array,
+) -> tuple[dict[str, Matrix], Tally]:
+    usable = _has_views(mask)
+    S = S_fitted
+    if (new := usable & ~fitted).any():
+        S = stack_rows([S, _new_rows(predictor, views, mask[new], batch[new], own[new])])
+        S = S[np.argsort(np.concatenate([np.flatnonzero(fitted), np.flatnonzero(new)]))]
+    results = _labelled(predictor, S, own, usable)
+    by_row = np.argsort(np.argsort(predictor.columns.rows[predictor.model.order]))
+    return results | {"S": spread_rows(renumber_columns(S, by_row), usable)}, {}
+
+
+def _predict(
+    predictor: Predictor, views: list[Matrix], mask: np.ndarray, batch: np.ndarray, own: np.ndarray
+) -> tuple[dict, Tally]:
+    usable = _has_views(mask)
+    S = sparse.csr_array((0, len(predictor.columns.rows)), dtype=np.float32)
+    if usable.any():
+        S = _new_rows(predictor, views, mask[usable], batch[usable], own[usable])
+    results = _labelled(predictor, S, own, usable)
+    return {}, {"labels": [results["labels"]], "confidence": [results["confidence"]]}
+
+
+def _has_views(mask: np.ndarray) -> np.ndarray:
+    return mask.sum(axis=1) > 0
+
+
+def _new_rows(
+    predictor: Predictor, views: list[Matrix], mask: np.ndarray, batch: np.ndarray, own: np.ndarray
+) -> sparse.csr_array:
+    columns = predictor.columns
+    return predictor.model.affinity(columns, columns.prepare(views, mask, batch), mask, own)
+
+
+def _labelled(
+    predictor: Predictor, S: sparse.csr_array, own: np.ndarray, usable: np.ndarray
+) -> dict[str, Matrix]:
+    """Label the usable rows, whose graph rows are S. The others get -1 and zeros."""
+    F = predictor.model.embed(S, own[usable])
+    labels, confidence = np.full(len(usable), -1, np.int32), np.zeros(len(usable), np.float32)
+    labels[usable], confidence[usable] = assign(F, predictor.centres)
+    return {"F": spread_rows(F, usable), "labels": labels, "confidence": confidence}

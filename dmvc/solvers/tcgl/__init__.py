@@ -1,0 +1,1 @@
+"""TCGL: tensorised consensus graph learning. docs/methods.md gives the model."""

@@ -1,0 +1,145 @@
+"""One TCGL iteration on a block of rows, and the model that replays all of them on new rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import fft, sparse
+
+from dmvc.data.views import stack_rows
+from dmvc.kernels.matrices import Matrix, csr_from_counts, positive_entries
+from dmvc.kernels.neighbours import Graphs
+from dmvc.kernels.spectral import Embedding
+from dmvc.kernels.tcgl_rows import N_SUMS, CoNeighbours, start_rows, update_rows
+from dmvc.kernels.tsvd import join_spectrum, split_spectrum
+from dmvc.solvers.columns import Columns
+from dmvc.solvers.graphs import GraphRecipe
+
+#: Tensor cells that go through a whole iteration together, while they are in the cache.
+_TILE_CELLS = 2**16
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What all iterations share. Columns are in the order that the FFT runs along."""
+
+    order: np.ndarray
+    present: np.ndarray
+    co_neighbours: CoNeighbours
+    lambda1: float
+    #: lambda2', which is already scaled by c / m.
+    lambda2: float
+    kappa: float
+    mu: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the driver hands to one iteration."""
+
+    alpha: np.ndarray
+    rho: float
+    #: The embedding of the last S.
+    embedding: Embedding
+    #: Turn the last T into FFT(J). None in the first iteration, where J = Z and Q = 0.
+    filters: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The state of a block of rows: S, Z, and T = FFT(Z + Q / rho) as float32 pairs."""
+
+    S: sparse.csr_array
+    Z: np.ndarray | None = None
+    T: np.ndarray | None = None
+
+
+def placed(own: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Return own columns as numbered in `order`; -1 stays."""
+    return np.where(own >= 0, np.argsort(order)[own], -1).astype(np.int32)
+
+
+def advance(
+    problem: Problem, step: Step, G: Graphs, own: np.ndarray, last: Rows, keep: bool = True
+) -> tuple[Rows, dict[str, np.ndarray]]:
+    """Run the J, Q, S and Z updates on some rows.
+
+    J and Q belong to the iteration before, but wait for the driver's filters. Returns the new
+    rows, without Z and T unless `keep`, and their shares of the sums that the driver needs.
+    """
+    (n, n_views, _), m = G.columns.shape, len(problem.order)
+    slices, tile = m // 2 + 1, min(max(_TILE_CELLS // (n_views * m), 4), n)
+    Z = np.empty((n if keep else tile, n_views, m), np.float32)
+    T = np.empty((len(Z), n_views, 2 * slices), np.float32)
+    S, spectrum = np.empty((tile, m), np.float32), np.empty_like(T[:tile])
+    multiplier = np.zeros((tile, 2, n_views, slices), np.float32)
+    gram, cross = np.zeros((2, 2, n_views, n_views, slices))
+    sums, entries = np.zeros((N_SUMS, n_views)), []
+    F = step.embedding.of_rows(last.S, own)
+    listers = problem.co_neighbours.listers
+    fixed = (
+        np.ascontiguousarray(step.embedding.columns.T),
+        problem.present,
+        listers.indptr,
+        listers.indices,
+        problem.co_neighbours.most,
+        step.alpha.astype(np.float32),
+        np.array([problem.lambda1, problem.lambda2, problem.kappa, step.rho], np.float32),
+    )
+    for start in range(0, n, tile):
+        rows, size = slice(start, start + tile), min(tile, n - start)
+        out = rows if keep else slice(size)
+        if last.Z is None or last.T is None or step.filters is None:
+            Z_old = target = np.empty((size, n_views, m), np.float32)
+            start_rows(G.columns[rows], G.weights[rows], Z_old)
+        else:
+            Z_old = last.Z[rows]
+            split_spectrum(last.T[rows], step.filters, problem.mu, spectrum, multiplier)
+            target = fft.irfft(spectrum[:size].view(np.complex64), m)
+        inputs = (G.columns[rows], G.weights[rows], own[rows], F[rows], Z_old, target)
+        update_rows(*inputs, *fixed, S, Z[out], sums)
+        join_spectrum(fft.rfft(Z[out]).view(np.float32), multiplier, T[out], gram, cross)
+        entries.append(positive_entries(S[:size]))
+    counts, indices, values = map(np.concatenate, zip(*entries, strict=True))
+    consensus = csr_from_counts(counts, indices, values, m)
+    new = Rows(consensus, Z, T) if keep else Rows(consensus)
+    return new, {"sums": sums, "gram": gram, "cross": cross}
+
+
+@dataclass(frozen=True)
+class TCGLModel:
+    """Every iteration's small results. Replaying them on a fitted row gives its very result."""
+
+    recipe: GraphRecipe
+    problem: Problem
+    steps: list[Step]
+    embedding: Embedding
+
+    @property
+    def order(self) -> np.ndarray:
+        """The columns in the order of the FFT."""
+        return self.problem.order
+
+    @cached_property
+    def _rank(self) -> np.ndarray:
+        return np.argsort(self.order)
+
+    def affinity(
+        self, columns: Columns, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray
+    ) -> sparse.csr_array:
+        """Return the rows of S that these samples would have had in the fit."""
+        G = self.recipe.build(columns, prepared, mask, own).renumbered(self._rank)
+        own, m = placed(own, self.order), len(self.order)
+        at_once = max(16 * _TILE_CELLS // (mask.shape[1] * m), 16)
+        parts = []
+        for start in range(0, len(own), at_once):
+            rows = slice(start, start + at_once)
+            state = Rows(G[rows].mean(m))
+            for step in self.steps:
+                state, _ = advance(self.problem, step, G[rows], own[rows], state)
+            parts.append(state.S)
+        return stack_rows(parts)
+
+    def embed(self, S: sparse.csr_array, own: np.ndarray) -> np.ndarray:
+        """Return the final embedding of rows of S."""
+        return self.embedding.of_rows(S, placed(own, self.order))

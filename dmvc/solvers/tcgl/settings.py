@@ -1,0 +1,60 @@
+"""TCGL's parameters in the model's own symbols, and the memory and disk that it needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmvc.blocks.planning import Needs
+from dmvc.kernels.ordering import MOST_WARD_ROWS
+from dmvc.solvers.graphs import TILE_ROWS
+from dmvc.solvers.sizing import Shape
+
+
+@dataclass(frozen=True)
+class Settings:
+    """See `dmvc.TCGL`."""
+
+    k: int | None
+    graph: str
+    theta: float
+    order: str
+    beta: float
+    #: One weight per singular value of a slice, from the largest down.
+    singular_weights: np.ndarray
+    kappa: float
+    lambda1: float
+    lambda2: float
+    rho: float
+    mu: float
+    max_iter: int
+    tol: float
+    safeguards: bool
+    seed: int
+
+    def neighbours(self, shape: Shape) -> int:
+        """Return the number of neighbours per row and view."""
+        if self.k is not None:
+            return self.k
+        return int(np.clip(shape.n // shape.n_clusters, 6, 20)) if shape.m == shape.n else 6
+
+
+def needs(shape: Shape, settings: Settings) -> Needs:
+    """Predict the bytes that a run takes."""
+    n, m, V, c = shape.n, shape.m, shape.n_views, shape.n_clusters
+    tensor_row = 4 * V * (2 * m + 2)
+    graph_row = 8 * V * 3 * min(settings.neighbours(shape), m)
+    # A row of S spreads over about one cluster's columns.
+    S_row, F_row = 8 * min(2 * m // c + 32, m), 4 * (2 * c + 2)
+    slice_sums = 32 * V * V * (m // 2 + 1)
+    embedding_sum = 8 * m * m if m < n else 8 * m * (3 * c + 16)
+    step = m * 2 * F_row + slice_sums // 4
+    eigensolver = 8 * embedding_sum if m == n else 3 * embedding_sum + shape.watched * 2 * S_row
+    return Needs(
+        n_rows=n,
+        per_row=max(3 * (tensor_row + S_row + graph_row + F_row), shape.reading_bytes),
+        per_task=4 * (slice_sums + embedding_sum) + TILE_ROWS * m * (16 + 4 * V),
+        shared=shape.column_bytes + (settings.max_iter + 1) * step,
+        driver=shape.driver_bytes + max(eigensolver, 8 * min(m, MOST_WARD_ROWS) ** 2),
+        state=n * (2 * tensor_row + 2 * S_row + 2 * graph_row) + shape.n_input * (S_row + F_row),
+        advice="lower n_anchors" + (" or max_fit_rows" if m < n else ""),
+    )

@@ -1,0 +1,190 @@
+"""TCGL's augmented Lagrangian loop, as the driver sees it."""
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.blocks.engine import Engine, Tally
+from dmvc.blocks.sources import ArraySource, Source
+from dmvc.blocks.stores import Field, Stage
+from dmvc.errors import DataWarning
+from dmvc.kernels import tcgl_rows as terms
+from dmvc.kernels.assignment import assign, cohesion
+from dmvc.kernels.matrices import Matrix
+from dmvc.kernels.neighbours import Graphs
+from dmvc.kernels.tsvd import complete_gram, shrinkage_gap, slice_shrinkage
+from dmvc.solvers.centres import find_centres, follow_labels
+from dmvc.solvers.embed import Embedded, embed, graph_tally
+from dmvc.solvers.loop import iterate
+from dmvc.solvers.readout import Solution
+from dmvc.solvers.survey import Survey
+from dmvc.solvers.tcgl.model import Problem, Rows, Step, TCGLModel, advance, placed
+from dmvc.solvers.tcgl.settings import Settings
+from dmvc.solvers.tcgl.start import Start, graph_sources, make_start, measure_scale
+
+#: The shrinkage of iteration 1 reaches Z in iteration 2, and S in iteration 3.
+_FEWEST_ITERATIONS = 3
+#: The solver's labels must keep this share of the cohesion of the first labels.
+_LEAST_COHESION = 0.95
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """What the driver keeps of an iteration."""
+
+    stage: Stage
+    embedded: Embedded
+    #: The labels of the watched rows.
+    labels: np.ndarray
+    alpha: np.ndarray
+    #: The penalty of the next iteration, and the filters that finish this one.
+    rho: float
+    filters: np.ndarray | None
+    record: dict
+    converged: bool = False
+
+    @property
+    def next_step(self) -> Step:
+        """What the next iteration is handed."""
+        return Step(self.alpha, self.rho, self.embedded.embedding, self.filters)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """What stays the same from one iteration to the next."""
+
+    engine: Engine
+    survey: Survey
+    settings: Settings
+    start: Start
+    scale: float
+
+    def first(self) -> Iterate:
+        """Return iteration 0."""
+        start, V = self.start, self.survey.shape.n_views
+        labels = assign(start.embedded.watched, start.centres)[0]
+        embedded = start.embedded.reordered(start.problem.order)
+        return Iterate(
+            start.stage, embedded, labels, np.full(V, 1 / V), self.settings.rho, None, {}
+        )
+
+    def step(self, last: Iterate, t: int) -> Iterate:
+        """Run iteration t: one pass over the rows, then the small updates of J, F and alpha."""
+        settings, survey, problem = self.settings, self.survey, self.start.problem
+        stage, tally = self.run_pass(last, t)
+        sums, m = tally["sums"], survey.shape.m
+
+        gram, beta = complete_gram(tally["gram"]), settings.beta * self.scale
+        J = slice_shrinkage(gram, m, beta / last.rho, settings.singular_weights)
+        own = placed(survey.own, problem.order)
+        embedded = embed(self.engine, survey, stage, own, tally, last.embedded.eigenvectors)
+        mean_gaps = sums[terms.OBSERVED_DISAGREEMENT] / tally["observed"]
+        alpha = 1 / np.maximum(mean_gaps, 1e-12)
+        alpha /= alpha.sum()
+
+        labels = follow_labels(embedded.watched, last.labels)
+        changed = float(np.mean(labels != last.labels))
+        objective = (
+            last.alpha @ sums[terms.DISAGREEMENT]
+            + problem.kappa * sums[terms.INFIDELITY].sum()
+            + problem.lambda1 * sums[terms.CONSENSUS_SQUARES, 0]
+            + problem.lambda2 * sums[terms.SPREAD, 0]
+            + beta * J.norm / m
+        )
+        squares = sums[terms.COMPLETED_SQUARES].sum()
+        record = {
+            "iteration": t,
+            "objective": float(objective),
+            "residual": shrinkage_gap(gram, tally["cross"], J.filters, squares, m),
+            "labels_changed": changed,
+            "penalty": last.rho,
+        }
+        converged = t >= _FEWEST_ITERATIONS and changed < settings.tol
+        rho = min(settings.mu * last.rho, 1e6)
+        return Iterate(stage, embedded, labels, alpha, rho, J.filters, record, converged)
+
+    def run_pass(self, last: Iterate, t: int) -> tuple[Stage, Tally]:
+        """Run the row updates of iteration t, and return their stage and sums."""
+        engine, survey, problem = self.engine, self.survey, self.start.problem
+        n, m, V = survey.shape.n, survey.shape.m, survey.shape.n_views
+        fields = {"S": Field([m], sparse=True)}
+        if keep := t < self.settings.max_iter:
+            fields |= {"Z": Field([V, m]), "T": Field([V, 2 * (m // 2 + 1)])}
+        stage = engine.new_stage(f"iteration-{t}", n, fields)
+        reads = graph_sources(engine, self.start.stage)
+        if t > 1:
+            reads |= {name: engine.field(last.stage, name) for name in ("S", "Z", "T")}
+        reads |= {"own": ArraySource(survey.own), "watch": ArraySource(survey.watch)}
+        shared = (problem, last.next_step, keep, m == n)
+        return stage, engine.run(f"iteration {t}", _pass, shared, range(n), reads, stage)
+
+
+def prepare_loop(engine: Engine, survey: Survey, settings: Settings) -> Loop:
+    """Make, or resume, everything that comes before the first iteration."""
+    start = engine.checkpoint("graphs", Start, lambda: make_start(engine, survey, settings))
+    scale = engine.checkpoint("scale", float, lambda: measure_scale(engine, start))
+    return Loop(engine, survey, settings, start, scale)
+
+
+def solve(engine: Engine, survey: Survey, settings: Settings) -> Solution:
+    """Fit TCGL to the survey's rows."""
+    loop = prepare_loop(engine, survey, settings)
+    start = loop.start
+    *earlier, last = iterates = iterate(engine, loop.first(), loop.step, settings.max_iter)
+    history = [each.record for each in iterates[1:]]
+    if earlier:
+        engine.drop(last.stage, "Z", "T")
+        centres = find_centres(last.embedded.watched, survey.shape.n_clusters, settings.seed)
+        labels = assign(last.embedded.watched, centres)[0]
+        if not settings.safeguards or _holds_together(loop, earlier[0].labels, labels):
+            steps = [each.next_step for each in earlier]
+            model = TCGLModel(start.recipe, start.problem, steps, last.embedded.embedding)
+            return Solution(model, last.stage, centres, last.alpha, history)
+        warnings.warn(
+            "the solver broke up clusters of its input graphs, as happens to very small ones; "
+            "the result comes from the input graphs alone",
+            DataWarning,
+            stacklevel=2,
+        )
+    unordered = replace(start.problem, order=np.arange(survey.shape.m))
+    model = TCGLModel(start.recipe, unordered, [], start.embedded.embedding)
+    return Solution(model, start.stage, start.centres, iterates[0].alpha, history)
+
+
+def _pass(
+    shared: tuple[Problem, Step, bool, bool],
+    columns: np.ndarray,
+    weights: np.ndarray,
+    own: np.ndarray,
+    watch: np.ndarray,
+    S: sparse.csr_array | None = None,
+    Z: np.ndarray | None = None,
+    T: np.ndarray | None = None,
+) -> tuple[dict[str, Matrix], Tally]:
+    problem, step, keep, square = shared
+    rank = np.argsort(problem.order)
+    G = Graphs(columns, weights).renumbered(rank)
+    last = Rows(G.mean(len(rank)) if S is None else S, Z, T)
+    new, sums = advance(problem, step, G, placed(own, problem.order), last, keep)
+    observed = {"observed": (weights[:, :, 0] > 0).sum(axis=0)}
+    return vars(new), sums | observed | graph_tally(new.S, watch, square)
+
+
+def _holds_together(loop: Loop, first: np.ndarray, final: np.ndarray) -> bool:
+    """Compare two labellings of the watched rows on the starting S."""
+    survey = loop.survey
+    labels = np.full((survey.shape.n, 2), -1, np.int32)
+    labels[survey.watched] = np.column_stack([first, final])
+    reads: dict[str, Source] = {"S": loop.engine.field(loop.start.stage, "S")}
+    reads["labels"] = ArraySource(labels)
+    c, rows = survey.shape.n_clusters, range(survey.shape.n)
+    before, after = loop.engine.run("checking clusters", _by_cluster, c, rows, reads)["weights"]
+    return cohesion(after) >= _LEAST_COHESION * cohesion(before)
+
+
+def _by_cluster(c: int, S: sparse.csr_array, labels: np.ndarray) -> tuple[dict, Tally]:
+    watched = labels[:, 0] >= 0
+    members = [np.eye(c)[each] for each in labels[watched].T]
+    return {}, {"weights": np.stack([Y.T @ S[watched] for Y in members])}

@@ -1,0 +1,102 @@
+"""TCGL's work before the loop: the view graphs, the first S and F, and the column order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmvc.blocks.engine import Engine, Tally
+from dmvc.blocks.sources import ArraySource, Source
+from dmvc.blocks.stores import Field, Stage
+from dmvc.kernels.matrices import Matrix
+from dmvc.kernels.neighbours import Graphs
+from dmvc.kernels.ordering import ward_order
+from dmvc.kernels.tcgl_rows import CoNeighbours
+from dmvc.kernels.tsvd import lag_correlation, typical_singular_value
+from dmvc.solvers.centres import find_centres
+from dmvc.solvers.columns import Columns
+from dmvc.solvers.embed import Embedded, embed, graph_tally
+from dmvc.solvers.graphs import GraphRecipe, learn_recipe
+from dmvc.solvers.survey import Survey
+from dmvc.solvers.tcgl.model import Problem
+from dmvc.solvers.tcgl.settings import Settings
+
+
+@dataclass(frozen=True)
+class Start:
+    """The view graphs and their mean S, with the columns still in the survey's order."""
+
+    recipe: GraphRecipe
+    #: Holds "columns" and "weights", the parts of `Graphs`, and "S".
+    stage: Stage
+    embedded: Embedded
+    centres: np.ndarray
+    problem: Problem
+
+
+def graph_sources(engine: Engine, stage: Stage) -> dict[str, Source]:
+    """Return the sources of the view graphs."""
+    return {name: engine.field(stage, name) for name in ("columns", "weights")}
+
+
+def make_start(engine: Engine, survey: Survey, settings: Settings) -> Start:
+    """Build and embed the graphs, and order their columns."""
+    shape, columns = survey.shape, survey.columns
+    k = min(settings.neighbours(shape), shape.m - 1)
+    recipe = learn_recipe(engine, columns, settings.graph, k, settings.theta)
+    per_row = [shape.n_views, recipe.slots]
+    fields = {
+        "columns": Field(per_row, "int32"),
+        "weights": Field(per_row),
+        "S": Field([shape.m], sparse=True),
+    }
+    stage = engine.new_stage("graphs", shape.n, fields)
+    reads = survey.census.sources(survey.rows)
+    reads |= {"own": ArraySource(survey.own), "watch": ArraySource(survey.watch)}
+    shared = (columns, recipe, shape.m == shape.n)
+    tally = engine.run("building graphs", _graphs, shared, range(shape.n), reads, stage)
+    embedded = embed(engine, survey, stage, survey.own, tally)
+
+    learned = settings.order == "learned"
+    order = ward_order(embedded.embedding.columns) if learned else np.argsort(columns.rows)
+    rank = np.argsort(order)
+    own_graphs = Graphs(*map(np.concatenate, zip(*tally["own_graphs"], strict=True)))
+    in_order = np.argsort(rank[survey.own[survey.own >= 0]])
+    problem = Problem(
+        order=order,
+        present=np.take(columns.present, order, axis=1),
+        co_neighbours=CoNeighbours.of(own_graphs[in_order].renumbered(rank)),
+        lambda1=settings.lambda1,
+        lambda2=settings.lambda2 * shape.n_clusters / shape.m,
+        kappa=settings.kappa,
+        mu=settings.mu,
+    )
+    centres = find_centres(embedded.watched, shape.n_clusters, settings.seed)
+    return Start(recipe, stage, embedded, centres, problem)
+
+
+def measure_scale(engine: Engine, start: Start) -> float:
+    """Return the typical top singular value of G's slices, the unit that beta is given in."""
+    rank, rows = np.argsort(start.problem.order), range(start.stage.n_rows)
+    tally = engine.run("scaling", _correlation, rank, rows, graph_sources(engine, start.stage))
+    return typical_singular_value(tally["correlation"])
+
+
+def _graphs(
+    shared: tuple[Columns, GraphRecipe, bool],
+    views: list[Matrix],
+    mask: np.ndarray,
+    batch: np.ndarray,
+    own: np.ndarray,
+    watch: np.ndarray,
+) -> tuple[dict[str, Matrix], Tally]:
+    columns, recipe, square = shared
+    G = recipe.build(columns, columns.prepare(views, mask, batch), mask, own)
+    S = G.mean(len(columns.rows))
+    own_graphs = {"own_graphs": [(G.columns[own >= 0], G.weights[own >= 0])]}
+    arrays = {"columns": G.columns, "weights": G.weights, "S": S}
+    return arrays, graph_tally(S, watch, square) | own_graphs
+
+
+def _correlation(rank: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> tuple[dict, Tally]:
+    G = Graphs(columns, weights).renumbered(rank)
+    return {}, {"correlation": lag_correlation(G.columns, G.weights, len(rank))}
