@@ -7,13 +7,20 @@ from typing import Annotated
 import typer
 
 from dmvc import __version__
+from dmvc.cli.cluster import cluster
 from dmvc.cli.console import say, shown_warnings
+from dmvc.cli.demo import demo
 from dmvc.cli.groups import with_option_groups
+from dmvc.cli.predict import predict
 from dmvc.errors import InputError, RunError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-_COMMANDS: dict = {}
+_COMMANDS: dict = {
+    "demo": demo,
+    "cluster": cluster,
+    "predict": predict,
+}
 for _name, _command in _COMMANDS.items():
     app.command(_name)(with_option_groups(_command))
 

@@ -1,0 +1,32 @@
+"""``dmvc demo``."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dmvc.cli.cluster import Overwrite, cluster_into
+from dmvc.cli.placement import Placement
+
+_MISSING_RATE = 0.3
+
+
+def demo(
+    placement: Placement,
+    out: Annotated[
+        Path | None, typer.Option("-o", "--out", help="Keep the results in this folder.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Cluster handwritten digits that are split into three views, 30% of each removed."""
+    from dmvc.estimators.tcgl import TCGL
+    from dmvc.io.demo import digit_views
+    from dmvc.trials.masks import random_mask
+
+    data = digit_views()
+    data = data.replace(mask=random_mask(data.n_samples, data.n_views, _MISSING_RATE, seed=0))
+    incomplete = (~data.mask.all(axis=1)).sum()
+    print(f"{data.n_samples} handwritten digits in 3 views; {incomplete} of them lack a view")
+    with tempfile.TemporaryDirectory() as scratch:
+        cluster_into(out or Path(scratch), TCGL(10), lambda: data, placement, overwrite, [])

@@ -1,0 +1,43 @@
+"""``dmvc predict``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dmvc.cli.cluster import Overwrite, score_line
+from dmvc.cli.console import progress_bar, say
+from dmvc.cli.inputs import InputOptions, Inputs
+from dmvc.cli.placement import Placement
+from dmvc.errors import InputError
+
+
+def predict(
+    run: Annotated[Path, typer.Argument(metavar="OUT", help="A folder from dmvc cluster.")],
+    inputs: Inputs,
+    out: Annotated[Path, typer.Option("-o", "--out", help="The CSV file for the labels.")],
+    reading: InputOptions,
+    placement: Placement,
+    overwrite: Overwrite = False,
+) -> None:
+    """Label new samples, which may have any of the views, with a saved model."""
+    from dmvc.estimators.saving import load_model
+    from dmvc.io.labels import write_labels
+    from dmvc.trials.metrics import score
+
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; give the name of a CSV file")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists; use --overwrite, or another name")
+    if placement.store or placement.resume:
+        raise InputError("predict keeps no state, so --store and --resume do not apply")
+    model = load_model(run, samples=False)
+    data = reading.load(inputs)
+    with placement.open() as executor, progress_bar() as progress:
+        model.set_params(executor=executor, memory=placement.memory, n_threads=placement.threads)
+        labels, confidence = model.predict(data, return_confidence=True, progress=progress)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_labels(out, data.ids, labels, confidence)
+    if data.labels is not None:
+        print(score_line(score(data.labels, labels)))
+    say(f"wrote {out}")
