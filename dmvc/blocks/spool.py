@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 from scipy import sparse
 
-from dmvc.kernels.matrices import csr_from_counts
+from dmvc.kernels.matrices import Matrix, csr_from_counts
 
 
 class _Spool:
@@ -56,7 +56,7 @@ def join_sparse(blocks: Iterable[sparse.csr_array], most_bytes: int) -> sparse.c
     return csr_from_counts(np.concatenate(counts), indices.finish(), values.finish(), width)
 
 
-def release_pages(matrix: np.ndarray | sparse.csr_array) -> None:
+def release_pages(matrix: Matrix) -> None:
     """Take the pages read so far of a joined matrix out of this process's resident memory."""
     for array in (matrix.data, matrix.indices) if sparse.issparse(matrix) else (matrix,):
         while isinstance(array, np.ndarray):

@@ -18,7 +18,7 @@ def as_view(value: Any, name: str) -> View:
             view = view.copy()
             view.sum_duplicates()
     elif isinstance(value, np.ma.MaskedArray):
-        view = _as_numbers(value.astype(object).filled(np.nan), name)
+        view = _as_numbers(np.ma.filled(value.astype(object), np.nan), name)
     elif isinstance(value, np.ndarray) or not hasattr(value, "dtype") or hasattr(value, "iloc"):
         view = _as_numbers(value, name)
     else:

@@ -1,14 +1,14 @@
 """Small operations that treat dense and sparse rows alike."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from dmvc.kernels.compiled import kernel
 
-#: Rows in memory, dense or sparse.
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
+#: Rows in memory: an ndarray or a csr_array. SciPy has no types, so a union would check nothing.
+Matrix: TypeAlias = Any
 
 
 def to_dense(rows: Matrix) -> np.ndarray:

@@ -182,7 +182,7 @@ def _columns(rows: Matrix, columns: np.ndarray) -> Matrix:
 
 def _column_means(rows: Matrix) -> np.ndarray:
     if isinstance(rows, np.ndarray):
-        return np.nanmean(rows, axis=0, dtype=np.float64)
+        return np.asarray(np.nanmean(rows, axis=0, dtype=np.float64))
     empty = np.isnan(rows.data)
     totals = np.bincount(rows.indices, np.where(empty, 0, rows.data), rows.shape[1])
     return totals / (rows.shape[0] - np.bincount(rows.indices[empty], minlength=rows.shape[1]))
