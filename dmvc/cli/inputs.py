@@ -8,6 +8,8 @@ import typer
 from dmvc.cli.console import say
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from dmvc.data.dataset import Dataset
 
 _PANEL = "How to read the input"
@@ -32,17 +34,89 @@ def _option(help: str, *flags: str, **settings: Any) -> Any:
 class InputOptions:
     """How a command reads its input. The fields are keywords of `dmvc.load`."""
 
-    samples_in: Annotated[str | None, _option("rows or columns.")] = None
+    views: Annotated[str | None, _option("The variables, sheets or modalities to use: A,B,C.")] = (
+        None
+    )
+    labels: Annotated[
+        str | None, _option("Known classes, for scoring only: a variable, column or file, or none.")
+    ] = None
+    label_column: Annotated[str | None, _option("The column to take from a --labels file.")] = None
+    mask: Annotated[
+        str | None, _option("A variable or file, samples x views, with 1 for observed; or none.")
+    ] = None
+    zero_rows_missing: Annotated[
+        bool, _option("Take an all-zero row as a missing view.", "--zero-rows-missing")
+    ] = False
+    samples_in: Annotated[
+        list[str] | None, _option("rows or columns; for one view, VIEW=columns.")
+    ] = None
+    id_column: Annotated[
+        list[str] | None, _option("The column of ids, by name or number, or none; or VIEW=COLUMN.")
+    ] = None
+    id_prefix: Annotated[int | None, _option("Join on this many leading characters of ids.")] = None
+    id_pattern: Annotated[
+        str | None, _option("Join on what this regular expression, or its first group, finds.")
+    ] = None
+    id_map: Annotated[str | None, _option("Join by this table of ids and their samples.")] = None
+    ids: Annotated[list[str] | None, _option("A file that lists the ids; or VIEW=FILE.")] = None
+    feature_names: Annotated[
+        list[str] | None, _option("A file that lists the feature names; or VIEW=FILE.")
+    ] = None
+    header: Annotated[
+        bool | None, _option("Whether tables have a header.", "--header/--no-header")
+    ] = None
+    skip_rows: Annotated[
+        list[str] | None, _option("The number of lines above the table; or VIEW=NUMBER.")
+    ] = None
+    separator: Annotated[str | None, _option("The separator: one character, or tab.")] = None
+    decimal: Annotated[str | None, _option("The decimal mark: point or comma.")] = None
+    encoding: Annotated[str | None, _option("The encoding of text files, if not UTF-8.")] = None
+    categorical: Annotated[
+        list[str] | None, _option("A column to encode as categories although it has numbers.")
+    ] = None
+    drop_columns: Annotated[
+        list[str] | None, _option("A column to leave out.", "--drop-column")
+    ] = None
+    allow_absent_chunks: Annotated[
+        bool,
+        _option(
+            "In another program's zarr store, absent chunks are data.", "--allow-absent-chunks"
+        ),
+    ] = False
 
     def keywords(self) -> dict[str, Any]:
         """Return the options that were given, as keywords for `dmvc.load`."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        given = {name: value for name, value in asdict(self).items() if value not in (None, [])}
+        for name in ("samples_in", "id_column", "ids", "feature_names", "skip_rows"):
+            if name in given:
+                given[name] = dict(_by_view(entry, name == "skip_rows") for entry in given[name])
+        return {
+            name: value for name, value in given.items() if value is not False or name == "header"
+        }
 
     def load(self, paths: list[str]) -> "Dataset":
         """Read the files, and print what the reader decided to standard error."""
         from dmvc.io.load import load
 
         dataset = load(paths, **self.keywords())
-        for note in dataset.notes:
-            say(f"note: {note}")
+        say_notes(dataset)
         return dataset
+
+    def read_sheet(self, path: str, dataset: "Dataset") -> "pd.DataFrame":
+        """Read a sample sheet, with one row for each sample of a data set that `load` gave."""
+        from dmvc.io.sheet import read_sample_sheet
+
+        return read_sample_sheet(path, dataset.ids, **self.keywords())
+
+
+def say_notes(dataset: "Dataset") -> None:
+    """Print what the reader decided to standard error."""
+    for note in dataset.notes:
+        say(f"note: {note}")
+
+
+def _by_view(entry: str, is_count: bool) -> tuple[str, Any]:
+    view, equals, value = entry.partition("=")
+    if not equals or "/" in view:
+        view, value = "*", entry
+    return view, int(value) if is_count and value.isdecimal() else value

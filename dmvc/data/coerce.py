@@ -1,29 +1,63 @@
 """Turn whatever `fit` or `predict` was given into a `Dataset`."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dmvc.data.dataset import Dataset
+from dmvc.data.checks import as_view
+from dmvc.data.dataset import Dataset, default_names
 from dmvc.errors import InputError
 
 
 def as_dataset(data: Any, mask: Any = None) -> Dataset:
-    """Return a `Dataset` for a data set, or for a list or dict of views.
+    """Return a `Dataset` for a data set, a MuData, or a list or dict of views.
+
+    DataFrames are joined on their index, and the modalities of a MuData on their ``obs_names``.
 
     Parameters
     ----------
-    data : Dataset, list or dict
+    data : Dataset, MuData, list or dict
         The views.
     mask : array of shape (n_samples, n_views), optional
-        True where a sample has a view. On a `Dataset` it can only hide more.
+        True where a sample has a view. On a `Dataset` or on joined views it can only hide more.
+        A DataFrame is matched to joined views by its index.
     """
-    if isinstance(data, Dataset):
-        if mask is None:
-            return data
-        return data.replace(mask=data.replace(mask=mask).declared_mask & data.mask)
-    if not isinstance(data, list | tuple | Mapping):
+    if hasattr(data, "mod") and hasattr(data, "obs_names"):
+        from dmvc.data.multimodal import mudata_dataset
+
+        data = mudata_dataset(data)
+    elif isinstance(data, list | tuple | Mapping):
+        views = list(data.values() if isinstance(data, Mapping) else data)
+        if not any(map(_is_frame, views)):
+            return Dataset(data, mask=mask)
+        data = _joined(views, list(data) if isinstance(data, Mapping) else default_names(len(data)))
+    elif not isinstance(data, Dataset):
         raise InputError(
             f"expected a Dataset, or a list or dict of views, not {type(data).__name__}; "
             "pass a single view as [view], and read a file with dmvc.load"
         )
-    return Dataset(data, mask=mask)
+    if mask is None:
+        return data
+    if _is_frame(mask):
+        from dmvc.data.frames import aligned_mask
+
+        mask = aligned_mask(mask, data)
+    return data.replace(mask=data.replace(mask=mask).declared_mask & data.mask)
+
+
+def _is_frame(value: Any) -> bool:
+    # Without pandas imported there is no DataFrame, and arrays need not wait for its import.
+    return isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+def _joined(views: Sequence[Any], names: Sequence[Any]) -> Dataset:
+    from dmvc.data.frames import frame_part
+    from dmvc.data.join import Part, join
+
+    parts = [
+        frame_part(view, name, f"view {name!r}")
+        if _is_frame(view)
+        else Part(name, f"view {name!r}", as_view(view, name))
+        for view, name in zip(views, map(str, names), strict=True)
+    ]
+    return join(parts, lambda: "DataFrames are joined on their index, with samples in rows")

@@ -85,7 +85,8 @@ def write_table(path: str | os.PathLike, table: pd.DataFrame, *, index: bool = F
             safe[column] = _as_text(safe[column])
     with _whole_file(path) as file:
         header = _as_text(table.columns.map(str))
-        safe.to_csv(_UnixLines(file), header=header, index=False, lineterminator="\r\n")
+        lines: Any = _UnixLines(file)
+        safe.to_csv(lines, header=header, index=False, lineterminator="\r\n")
 
 
 def _as_text(values: Iterable[Any]) -> list[Any]:

@@ -1,54 +1,202 @@
 """Read files into a `Dataset`."""
 
 import os
-import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from pymatreader import read_mat
 
+from dmvc.data.categories import listed
 from dmvc.data.dataset import Dataset
+from dmvc.data.limits import MAX_VIEWS, check_count
 from dmvc.errors import InputError
+from dmvc.io.assembly import is_file
+from dmvc.io.containers import container_dataset
+from dmvc.io.files import format_of, is_url, split_name
+from dmvc.io.finish import finish
+from dmvc.io.formats import annotated, matlab, numpy_files, r_files
+from dmvc.io.options import PathLike, ReadOptions
+from dmvc.io.per_view import ViewFile, per_view_dataset
+from dmvc.io.scratch import Scratch
 
-_LABELS = ("y", "y0", "gt", "gnd", "label", "labels", "truelabel")
-_MASKS = ("ind", "mask")
+Inputs: TypeAlias = PathLike | Mapping[str, PathLike | Sequence[PathLike]]
 
 
-def load(
-    *paths: str | os.PathLike | Sequence[str | os.PathLike], samples_in: str | None = None
-) -> Dataset:
-    """Read one ``.mat`` or ``.npz`` file.
+def load(*paths: Inputs | Sequence[Inputs], **options: Any) -> Dataset:
+    """Read multi-view data from files.
+
+    Nothing is guessed that the files do not settle. An error then names the option that does,
+    as the command line spells it: ``--id-prefix`` is ``id_prefix`` here.
 
     Parameters
     ----------
-    *paths : paths, or one list of them
+    *paths : paths, or one list or dict of them
+        One ``.mat``, ``.npz``, ``.h5mu``, ``.rda``, ``.rds`` or zarr store with all views, or one
+        table (CSV, TSV, Excel, Parquet) or matrix per view. Tables are joined on their ids. A view
+        is named after its file, unless it is given as ``"NAME=FILE"`` or in a dict. Files with one
+        name are stacked.
+    views : list of str, optional
+        The variables, sheets or modalities that are the views.
+    labels : str or path, optional
+        Known classes, for scoring only: a variable, a column, a file, or ``"none"``.
+    label_column : str, optional
+        The column to take where `labels` is a file with several.
+    mask : str or path, optional
+        A variable or file that says which views each sample has (1 for observed), or ``"none"``.
+    zero_rows_missing : bool
+        Take an all-zero row as a missing view. By default it is data.
     samples_in : {"rows", "columns"}, optional
-        Needed only where the shapes do not tell.
+    id_column : str, optional
+        The name or number (from 1) of the column of ids, or ``"none"``.
+    id_prefix : int, optional
+        Join on this many leading characters of each id.
+    id_pattern : str, optional
+        Join on what this regular expression, or its first group, finds in each id.
+    id_map : path, optional
+        Join by a table that gives the sample for each id.
+    ids, feature_names : path, optional
+        A file that lists the ids, or the feature names, of a view that lacks them.
+    header : bool, optional
+        Whether a table's first row names its columns.
+    skip_rows : int, optional
+        The number of lines above the table.
+    separator, decimal, encoding : str, optional
+        Of text tables. The encoding is UTF-8 unless it is given.
+    categorical, drop_columns : list of str, optional
+        Columns to encode as categories although they hold numbers, and columns to leave out.
+    allow_absent_chunks : bool
+        In another program's zarr store, read an absent chunk as the fill value.
+
+    Returns
+    -------
+    Dataset
+        Its ``notes`` say what was decided. Stores, ``.npy`` files and other large dense matrices
+        stay on disk; ``view[:]`` loads one.
+
+    Notes
+    -----
+    `samples_in`, `id_column`, `header`, `skip_rows`, `ids` and `feature_names` also take a dict
+    by view name, in which ``"*"`` stands for all other views.
+
+    Examples
+    --------
+    >>> load("rna.csv", "protein.xlsx", id_prefix=12)  # doctest: +SKIP
+    >>> load({"rna": ["run1.csv", "run2.csv"], "clinic": "visits.csv"})  # doctest: +SKIP
     """
-    (path,) = [p for item in paths for p in (item if isinstance(item, list | tuple) else [item])]
-    if not Path(path).is_file():
-        raise InputError(f"{path} does not exist")
-    found = dict(np.load(path)) if Path(path).suffix == ".npz" else read_mat(path)
-    found = {name: value for name, value in found.items() if not name.startswith("__")}
-    labels, mask = _pop(found, _LABELS), _pop(found, _MASKS)
-    if labels is not None:
-        labels = np.squeeze(labels[0] if isinstance(labels, list) else labels)
-        labels = labels[:, 0] if labels.ndim == 2 else labels
-    cell = _pop(found, ("x", "data"))
-    if cell is not None:
-        views = {f"view{v}": x for v, x in enumerate(cell if isinstance(cell, list) else [cell])}
+    return read(named_paths(paths), ReadOptions.from_keywords(options), Scratch())
+
+
+def named_paths(inputs: Iterable[Any]) -> list[tuple[str | None, str]]:
+    """Return what `load` was given as (name of the view or None, path) pairs."""
+    pairs: list[tuple[str | None, str]] = []
+    for item in inputs:
+        if isinstance(item, Mapping):
+            for name, own in item.items():
+                many = own if isinstance(own, list | tuple) else [own]
+                pairs += [(str(name), _expanded(path)) for path in many]
+        elif isinstance(item, str | os.PathLike):
+            name, _, path = str(item).partition("=")
+            is_named = isinstance(item, str) and name and path and "/" not in name
+            is_named = is_named and not Path(item).exists()
+            pairs.append((name, _expanded(path)) if is_named else (None, _expanded(item)))
+        elif (
+            isinstance(item, Iterable)
+            and not hasattr(item, "shape")
+            and not isinstance(item, bytes)
+        ):
+            pairs += named_paths(item)
+        else:
+            raise InputError(f"load takes paths, not {type(item).__name__}; give arrays to fit")
+    return pairs
+
+
+def read(
+    inputs: Sequence[tuple[str | None, str]], options: ReadOptions, scratch: Scratch
+) -> Dataset:
+    """Do what `load` does, keeping what must be copied in `scratch`."""
+    if not inputs:
+        raise InputError("there is no input file")
+    check_count(len(inputs), 100 * MAX_VIEWS, "files", "the input")
+    kinds = [format_of(path) for _, path in inputs]
+    _refuse_double_use([path for _, path in inputs], options)
+    label = options.label_column if options.labels is None else options.labels
+    column = None if label is None or label == "none" or is_file(label) else str(label)
+    (name, path), kind = inputs[0], kinds[0]
+    dataset = None
+    if len(inputs) == 1 and name is None:
+        dataset = _whole_file(path, kind, column, options, scratch)
+    if dataset is None:
+        names = _view_names(inputs)
+        files = [
+            ViewFile(own, given is not None, path, kind)
+            for own, (given, path), kind in zip(names, inputs, kinds, strict=True)
+        ]
+        dataset = per_view_dataset(files, column, options, scratch)
+    return finish(dataset, options)
+
+
+def _whole_file(
+    path: str, kind: str, column: str | None, options: ReadOptions, scratch: Scratch
+) -> Dataset | None:
+    """Return the data set in a file that holds all views, or None for a file of one view."""
+    if kind == "h5mu":
+        return annotated.read_h5mu(path, column, options, scratch)
+    if kind == "zarr":
+        from dmvc.io import store
+        from dmvc.io.formats import plain_zarr
+
+        node = store.open_node(path)
+        if store.is_own(node):
+            return _chosen(store.open_store(path, node), path, column, options)
+        variables = plain_zarr.read_variables(path, node, options)
+    elif kind == "npz" and not numpy_files.is_sparse_npz(path):
+        variables = numpy_files.read_variables(path, scratch)
+    elif kind in ("mat", "r"):
+        variables = (matlab if kind == "mat" else r_files).read_variables(path)
     else:
-        views = dict(sorted(found.items(), key=lambda item: int(re.sub(r"\D", "", item[0]) or 0)))
-    shapes = [view.shape for view in views.values()]
-    if samples_in is None:
-        n = len(labels) if labels is not None else shapes[0][0]
-        samples_in = "rows" if all(shape[0] == n for shape in shapes) else "columns"
-    if samples_in == "columns":
-        views = {name: view.T for name, view in views.items()}
-    return Dataset(views, mask=mask, labels=labels)
+        return None
+    return container_dataset(path, variables, options, scratch, kind in ("npz", "zarr"))
 
 
-def _pop(found: dict[str, Any], names: Sequence[str]) -> Any:
-    return next((found.pop(name) for name in list(found) if name.lower() in names), None)
+def _chosen(dataset: Dataset, path: str, column: str | None, options: ReadOptions) -> Dataset:
+    """Return the views of a converted store that the options ask for."""
+    if column not in (None, "labels"):
+        raise InputError(f"{path} has no column {column!r}; give --labels a file")
+    if unknown := [name for name in options.views if name not in dataset.view_names]:
+        raise InputError(f"{path} has no view {unknown[0]!r}; it has {listed(dataset.view_names)}")
+    kept = [dataset.view_names.index(name) for name in options.views or dataset.view_names]
+    return dataset.replace(
+        views=[dataset.views[at] for at in kept],
+        mask=np.asarray(dataset.declared_mask)[:, kept],
+        view_names=[dataset.view_names[at] for at in kept],
+        feature_names=[dataset.feature_names[at] for at in kept],
+    )
+
+
+def _expanded(path: PathLike) -> str:
+    return str(path) if is_url(str(path)) else str(Path(path).expanduser())
+
+
+def _view_names(inputs: Sequence[tuple[str | None, str]]) -> list[str]:
+    names = [name or split_name(path)[0] for name, path in inputs]
+    counts = Counter(names)
+    for name, (given, path) in zip(names, inputs, strict=True):
+        if given is None and counts[name] > 1:
+            raise InputError(
+                f"{path} and another file would both be the view {name!r}; name them as NAME=FILE, "
+                "with different names for different views, or with one name to stack them"
+            )
+    return names
+
+
+def _refuse_double_use(paths: Sequence[str], options: ReadOptions) -> None:
+    files = {Path(path).resolve() for path in paths}
+    for flag, path in (
+        ("--labels", options.labels),
+        ("--id-map", options.id_map),
+        ("--mask", options.mask),
+    ):
+        if path is not None and Path(path).resolve() in files:
+            raise InputError(f"{path} is given to {flag}, so it cannot also be clustered as a view")

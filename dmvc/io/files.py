@@ -1,0 +1,113 @@
+"""What kind of file a path is, and why it cannot be read."""
+
+import difflib
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from dmvc.errors import InputError
+
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip")
+_FORMATS = {
+    "text": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
+    "excel": (".xlsx", ".xlsm"),
+    "parquet": (".parquet", ".pq"),
+    "npy": (".npy",),
+    "npz": (".npz",),
+    "mat": (".mat",),
+    "r": (".rda", ".rdata", ".rds"),
+    "h5mu": (".h5mu",),
+    "h5ad": (".h5ad",),
+    "zarr": (".zarr",),
+}
+_FORMAT_OF = {suffix: kind for kind, suffixes in _FORMATS.items() for suffix in suffixes}
+_REFUSED = {
+    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "save it as .xlsx or .csv"),
+    **dict.fromkeys((".pkl", ".pickle"), "a pickle can run code, so save it as .npz or .parquet"),
+}
+TABLES = ("text", "excel", "parquet")
+
+
+def is_url(path: str) -> bool:
+    """Tell whether a path is an fsspec URL."""
+    return "://" in path
+
+
+def format_of(path: str) -> str:
+    """Return the format of an input, after checking that there is something to read."""
+    stem, suffix, compression = split_name(path)
+    if is_url(path):
+        if suffix and suffix != ".zarr":
+            raise InputError(f"{path}: only a zarr store is read from a URL; download the file")
+        return "zarr"
+    file = Path(path)
+    if not file.exists():
+        beside = [p.name for p in file.parent.iterdir()] if file.parent.is_dir() else []
+        close = difflib.get_close_matches(file.name, beside[:10_000], 1, 0.8)
+        hint = f"; did you mean {file.with_name(close[0])}?" if close else ""
+        raise InputError(f"{path} does not exist{hint}")
+    if file.is_dir():
+        if suffix == ".zarr" or any(
+            (file / n).exists() for n in ("zarr.json", ".zgroup", ".zarray")
+        ):
+            return "zarr"
+        raise InputError(f"{path} is a folder and no zarr store; name the files in it")
+    if not file.is_file():
+        raise InputError(f"{path} is a pipe or a device; save its content to a file")
+    with reading(path, "a file"), file.open("rb") as opened:
+        start = opened.read(64)
+    if not start:
+        raise InputError(f"{path} is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the data; fetch it with git lfs pull")
+    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise InputError(f"{path} is a web page, not the data; download the raw file")
+    if reason := _REFUSED.get(Path(stem).suffix.lower()):
+        raise InputError(f"{path} is in a format that is not read; {reason}")
+    kind = _FORMAT_OF.get(suffix, "text")
+    if compression and kind != "text":
+        raise InputError(f"{path} is compressed; unpack it first (only text tables are read so)")
+    if kind == "text" and not compression and start.startswith((b"PK\3\4", b"\x89HDF", b"PAR1")):
+        raise InputError(f"{path} is not text; give it its true ending: {', '.join(_FORMAT_OF)}")
+    return kind
+
+
+def split_name(path: str) -> tuple[str, str, str]:
+    """Return a file's stem, its known ending and its compression: ``rna``, ``.csv``, ``.gz``."""
+    name, compression = Path(path.rstrip("/")), ""
+    if name.suffix.lower() in COMPRESSIONS:
+        name, compression = Path(name.stem), name.suffix.lower()
+    if name.suffix.lower() in _FORMAT_OF:
+        return name.stem, name.suffix.lower(), compression
+    return name.name, "", compression
+
+
+@contextmanager
+def reading(path: str, what: str) -> Iterator[None]:
+    """Turn whatever a file format's library raises into an error that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"{path} cannot be read: permission denied") from error
+    except MemoryError as error:
+        raise InputError(f"{path} is too large for this machine's memory") from error
+    except Exception as error:
+        reason = " ".join(str(error).split())[:200] or type(error).__name__
+        raise InputError(
+            f"{path} cannot be read as {what}; it may be cut off or damaged ({reason})"
+        ) from error
+
+
+def require(module: str, extra: str, path: str) -> ModuleType:
+    """Import the optional library that a file needs, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise InputError(
+            f"reading {path} needs the package {package}: pip install 'dmvc[{extra}]'"
+        ) from error

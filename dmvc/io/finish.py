@@ -1,0 +1,73 @@
+"""The last steps for every format: labels and masks from other files, and rows of zeros."""
+
+import numpy as np
+import pandas as pd
+
+from dmvc.data.categories import listed
+from dmvc.data.cells import as_text, fold
+from dmvc.data.dataset import Dataset
+from dmvc.data.views import is_in_memory
+from dmvc.errors import InputError
+from dmvc.io.assembly import is_file
+from dmvc.io.masks import empty_rows, read_mask
+from dmvc.io.options import ReadOptions
+from dmvc.io.sheet import aligned_sheet, typed_column
+from dmvc.io.side_files import read_list
+
+
+def finish(dataset: Dataset, options: ReadOptions) -> Dataset:
+    """Return a data set with what the options add to it."""
+    notes, labels, mask = list(dataset.notes), dataset.labels, dataset.declared_mask
+    if options.labels == "none":
+        labels = None
+    elif options.labels is not None and is_file(options.labels):
+        labels = _read_labels(str(options.labels), dataset, options, notes)
+    if (
+        labels is not None
+        and labels.dtype.kind == "O"
+        and pd.api.types.infer_dtype(labels) != "string"
+    ):
+        labels = typed_column([as_text(label) for label in labels])
+    if labels is not None and (unknown := pd.isna(labels).sum()):
+        notes.append(f"the label is unknown for {unknown:,} of {len(labels):,} samples")
+    if options.mask is not None and is_file(options.mask):
+        mask = read_mask(str(options.mask), dataset, options) & (True if mask is None else mask)
+    shape = dataset.n_samples, dataset.n_views
+    zero, blank = np.zeros(shape, bool), np.zeros(shape, bool)
+    for at, view in enumerate(dataset.views):
+        if options.zero_rows_missing or is_in_memory(view):
+            zero[:, at], blank[:, at] = empty_rows(view)
+    zero &= True if mask is None else mask
+    if zero.any():
+        counts = ", ".join(
+            f"{count:,} in {name!r}"
+            for name, count in zip(dataset.view_names, zero.sum(axis=0), strict=True)
+            if count
+        )
+        if options.zero_rows_missing:
+            mask = ~zero & (~blank if mask is None else mask)
+            notes.append(f"all-zero rows count as missing views: {counts}")
+        else:
+            notes.append(
+                f"all-zero rows count as data ({counts}); if they stand for missing views, "
+                "say --zero-rows-missing"
+            )
+    return dataset.replace(labels=labels, mask=mask, notes=notes)
+
+
+def _read_labels(path: str, dataset: Dataset, options: ReadOptions, notes: list[str]) -> np.ndarray:
+    column = options.label_column
+    if (cells := read_list(path, dataset.n_samples, "samples", options)) is not None:
+        if dataset.ids.dtype.kind == "O":
+            notes.append(f"{path} has no ids, so its labels go to the samples in their order")
+        return typed_column(cells)
+    sheet = aligned_sheet(path, dataset.ids, options)
+    if column is None and sheet.shape[1] != 1:
+        raise InputError(f"{path} has the columns {listed(sheet)}; pick one with --label-column")
+    matches = [name for name in sheet if column is None or fold(str(name)) == fold(column)]
+    if not matches:
+        raise InputError(f"{path} has no column {column!r}; it has {listed(sheet)}")
+    values = sheet[column if column in matches else matches[0]]
+    if values.dtype.kind in "if":
+        return values.to_numpy()
+    return np.where(values.isna(), None, values.to_numpy(object))  # type: ignore[call-overload]

@@ -1,0 +1,238 @@
+"""Text files, Excel sheets and Parquet files as rows of cells, with nothing yet understood."""
+
+import bz2
+import csv
+import datetime
+import gzip
+import io
+import itertools
+import lzma
+import re
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TextIO, TypeAlias
+
+from dmvc.data.cells import is_word
+from dmvc.data.limits import MAX_LINE, MAX_TABLE_COLUMNS, check_count, check_memory
+from dmvc.errors import InputError
+from dmvc.io.files import reading, require, split_name
+from dmvc.io.options import ReadOptions
+
+#: A row's number in its file, from 1, and its cells.
+Row: TypeAlias = tuple[int, list[Any]]
+
+_OPENERS: dict[str, Any] = {"": open, ".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# On a tie the first wins, since commas may be decimal marks.
+_SEPARATORS = "\t;|,"
+_SNIFFED_LINES, _SNIFFED_CHARACTERS = 200, 2**21
+
+
+@dataclass
+class Grid:
+    """One table's cells.
+
+    Attributes
+    ----------
+    source : str
+        The file, and the sheet, for messages.
+    rows : callable
+        Each call goes through the rows anew.
+    separator : str or None
+        Set for a text file, whose rows must be equally long.
+    sheet : str or None
+        The name of an Excel sheet.
+    index : list of str or None
+        For Parquet, whose first row is the header for certain: the columns of its pandas index.
+    categorical : list of str
+        Columns that the file declares to be categories.
+    """
+
+    source: str
+    rows: Callable[[], Iterator[Row]]
+    separator: str | None = None
+    sheet: str | None = None
+    index: list[str] | None = None
+    categorical: list[str] = field(default_factory=list)
+
+
+def read_grids(path: str, kind: str, options: ReadOptions) -> list[Grid]:
+    """Return the tables in a file: one, or one for each sheet of a workbook that has cells."""
+    if kind == "excel":
+        return _excel_grids(path)
+    return [_parquet_grid(path) if kind == "parquet" else _text_grid(path, options)]
+
+
+def _text_grid(path: str, options: ReadOptions) -> Grid:
+    separator = options.separator or _separator(text_lines(path, options))
+
+    def rows() -> Iterator[Row]:
+        lines = text_lines(path, options)
+        if separator == " ":
+            lines = (line.replace("\t", " ").strip() for line in lines)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        start = 1
+        try:
+            for cells in reader:
+                if reader.line_num > start:
+                    _refuse_open_quote(cells, separator, path, start)
+                yield start, cells
+                start = reader.line_num + 1
+        except csv.Error as error:
+            message = f"line {start} of {path} cannot be split; is a quote left open? ({error})"
+            raise InputError(message) from error
+
+    return Grid(path, rows, separator)
+
+
+def _refuse_open_quote(cells: list[str], separator: str, path: str, line: int) -> None:
+    """Refuse a cell that has swallowed the lines after it, which would lose them unseen."""
+    for cell in cells:
+        swallowed = cell.splitlines()[1:]
+        if any(text.count(separator) >= max(len(cells) - 1, 1) for text in swallowed):
+            raise InputError(f"line {line} of {path} opens a quote that it does not close")
+
+
+def text_lines(path: str, options: ReadOptions) -> Iterator[str]:
+    """Yield the lines of a text file, which may be compressed."""
+    with reading(path, "a text table"), _opened(path, options.encoding or "utf-8") as file:
+        try:
+            first = file.readline(MAX_LINE).removeprefix("\N{BYTE ORDER MARK}")
+            for line in itertools.chain([first], iter(lambda: file.readline(MAX_LINE), "")):
+                if len(line) >= MAX_LINE - 1:
+                    raise InputError(f"{path} has a line over the limit of {MAX_LINE:,} characters")
+                if "\0" in line:
+                    raise InputError(
+                        f"{path} has NUL characters, so it is damaged, or not text, or UTF-16 "
+                        "(--encoding utf-16)"
+                    )
+                yield line
+        except UnicodeError as error:
+            raise InputError(
+                f"{path} is not {options.encoding or 'UTF-8'} text; save it as UTF-8, or name its "
+                "encoding, such as --encoding cp1252 (Windows) or --encoding utf-16"
+            ) from error
+
+
+@contextmanager
+def _opened(path: str, encoding: str) -> Iterator[TextIO]:
+    compression = split_name(path)[2]
+    if compression != ".zip":
+        with _OPENERS[compression](path, "rt", encoding=encoding, newline="") as file:
+            yield file
+        return
+    with zipfile.ZipFile(path) as archive:
+        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+        if len(names) != 1:
+            raise InputError(f"{path} holds {len(names)} files, not one table; unpack it")
+        yield io.TextIOWrapper(archive.open(names[0]), encoding, newline="")
+
+
+def _separator(lines: Iterator[str]) -> str:
+    """Return the character that splits most of the first lines into equally many cells."""
+    head, size = list[str](), 0
+    for line in itertools.islice(filter(str.strip, lines), _SNIFFED_LINES):
+        if not head and (declared := re.fullmatch(r'"?sep=(.)"?\s*', line, re.IGNORECASE)):
+            return declared[1]
+        head.append(re.sub(r'"[^"]*"', "x", line))
+        if (size := size + len(line)) > _SNIFFED_CHARACTERS and len(head) > 3:
+            break
+    head = [line for line in head if not line.startswith("#")] or head
+
+    def agreeing(separator: str) -> int:
+        counts = Counter(line.count(separator) for line in head if separator in line)
+        return max(counts.values(), default=0)
+
+    best = max(_SEPARATORS, key=agreeing)
+    if 2 * agreeing(best) < len(head):
+        spaced = [cells for line in head if len(cells := line.split()) > 1]
+        ends = [cells[-1] for cells in spaced]
+        if 2 * len(spaced) > len(head) and 2 * sum(map(is_word, ends)) <= len(ends):
+            return " "
+    return best if agreeing(best) else ","
+
+
+def _excel_grids(path: str) -> list[Grid]:
+    with reading(path, "an Excel workbook"):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        check_memory(2 * size, path, "save it as CSV, which dmvc convert streams")
+        sheets = _sheets(path, results=False)
+        if any(_is_formula(cell) for rows in sheets.values() for row in rows for cell in row):
+            # A formula that was never calculated is text that a program wrote, such as an id.
+            for name, results in _sheets(path, results=True).items():
+                for row, calculated in zip(sheets[name], results, strict=True):
+                    row[:] = [a if b == "" else b for a, b in zip(row, calculated, strict=True)]
+    grids = [
+        Grid(f"{path} (sheet {name!r})", lambda rows=rows: enumerate(rows, 1), sheet=name)  # type: ignore[misc]
+        for name, rows in sheets.items()
+        if any(cell != "" for row in rows for cell in row)
+    ]
+    if not grids:
+        raise InputError(f"{path} is empty: no sheet of it has cells")
+    return grids
+
+
+def _sheets(path: str, results: bool) -> dict[str, list[list[Any]]]:
+    import openpyxl
+
+    sheets = {}
+    with warnings.catch_warnings(), Path(path).open("rb") as file:
+        warnings.simplefilter("ignore")  # of styles and extensions that it does not know
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=results).worksheets:
+            sheet.reset_dimensions()  # the size that a sheet states is often wrong
+            if sheet.sheet_state == "visible":
+                sheets[sheet.title] = [list(map(_excel_cell, row)) for row in sheet.iter_rows()]
+    return sheets
+
+
+def _excel_cell(cell: Any) -> Any:
+    value = cell.value
+    if isinstance(value, int) and re.fullmatch("00+", cell.number_format or ""):
+        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return "" if value is None else value if isinstance(value, int | float) else str(value)
+
+
+def _is_formula(cell: Any) -> bool:
+    return isinstance(cell, str) and (cell.startswith("=") or "Formula object" in cell)
+
+
+def _parquet_grid(path: str) -> Grid:
+    parquet = require("pyarrow.parquet", "parquet", path)
+    with reading(path, "Parquet"):
+        schema = parquet.read_schema(path)
+    check_count(len(schema), MAX_TABLE_COLUMNS, "columns", path)
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    index = [entry for entry in stored if isinstance(entry, str)]
+    # pandas stores an index such as 5, 6, 7 as a range, not as a column.
+    ranges = [entry for entry in stored if isinstance(entry, dict)]
+    ranges = [e for e in ranges if (e["name"], e["start"], e["step"]) != (None, 0, 1)]
+    header = [str(entry["name"] or "__index_level_0__") for entry in ranges] + schema.names
+
+    def rows() -> Iterator[Row]:
+        yield 0, header
+        counters = [itertools.count(entry["start"], entry["step"]) for entry in ranges]
+        numbers = itertools.count(1)
+        with reading(path, "Parquet"), parquet.ParquetFile(path, buffer_size=2**16) as file:
+            for batch in file.iter_batches(max(256, 2**17 // len(schema)), use_threads=False):
+                columns = [itertools.islice(counter, len(batch)) for counter in counters]
+                for cells in zip(*columns, *map(_parquet_cells, batch.columns), strict=True):
+                    yield next(numbers), list(cells)
+
+    declared = [entry.name for entry in schema if hasattr(entry.type, "index_type")]
+    return Grid(path, rows, index=header[: len(ranges)] + index, categorical=declared)
+
+
+def _parquet_cells(column: Any) -> list[Any]:
+    if hasattr(column, "dictionary_decode"):
+        column = column.dictionary_decode()
+    if str(column.type) in ("double", "float") and not column.null_count:
+        return column.to_numpy().tolist()
+    plain = (int, float, str)
+    return [c if isinstance(c, plain) else "" if c is None else str(c) for c in column.to_pylist()]

@@ -1,0 +1,163 @@
+"""Matrices that stay in their files. The handles keep no file open, so they pickle."""
+
+import itertools
+import math
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.data.composed import LazyView
+from dmvc.data.views import Matrix, View, is_in_memory, row_bytes
+from dmvc.errors import InputError
+from dmvc.io.files import reading
+
+# Mapped pages count as memory in use, so a file is mapped a window at a time.
+_WINDOW_BYTES = 16 * 2**20
+# Reading rows across the grain goes through the whole file, so it is done in larger bands.
+_BAND_BYTES = 32 * 2**20
+_CELLS_AT_A_TIME = 2**20
+
+
+class RawArray(LazyView):
+    """An array of one or two dimensions that lies in a file in row order, uncompressed."""
+
+    def __init__(self, path: str, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._path, self._offset, self._stored = str(Path(path).absolute()), offset, dtype
+        self.shape, self.ndim, self.dtype = shape, len(shape), dtype.newbyteorder("=")
+        self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        self._window = max(1, _WINDOW_BYTES // max(self._row_bytes, 1))
+        needed, size = offset + shape[0] * self._row_bytes, Path(path).stat().st_size
+        if size < needed:
+            raise InputError(f"{path} is cut off: it has {size:,} of {needed:,} bytes")
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Return rows ``start:stop``."""
+        shape, offset = (stop - start, *self.shape[1:]), self._offset + start * self._row_bytes
+        with reading(self._path, "an array"):
+            values = np.fromfile(self._path, self._stored, math.prod(shape), offset=offset)
+            return values.reshape(shape).astype(self.dtype, copy=False)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Return the rows with these ascending indices."""
+        if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
+            return self.read(int(rows[0]), int(rows[-1]) + 1)
+        taken = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        windows, firsts = np.unique(rows // self._window, return_index=True)
+        for window, first, end in zip(windows, firsts, [*firsts[1:], len(rows)], strict=False):
+            start = int(window) * self._window
+            taken[first:end] = self._mapped(start)[rows[first:end] - start]
+        return taken
+
+    def columns(self, start: int, stop: int) -> np.ndarray:
+        """Return columns ``start:stop``."""
+        taken = np.empty((self.shape[0], stop - start), self.dtype)
+        for first in range(0, self.shape[0], self._window):
+            taken[first : first + self._window] = self._mapped(first)[:, start:stop]
+        return taken
+
+    def _mapped(self, start: int) -> np.ndarray:
+        shape = (min(self._window, self.shape[0] - start), *self.shape[1:])
+        offset = self._offset + start * self._row_bytes
+        lead = offset % mmap.ALLOCATIONGRANULARITY
+        with reading(self._path, "an array"), Path(self._path).open("rb") as file:
+            size = lead + shape[0] * self._row_bytes
+            pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, offset=offset - lead)
+        return np.frombuffer(pages, self._stored, offset=lead).reshape(shape)
+
+
+class Hdf5Array(LazyView):
+    """A data set in an HDF5 file."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._path, self._name = str(Path(dataset.file.filename).absolute()), dataset.name
+        self.shape, self.ndim = dataset.shape, dataset.ndim
+        self.dtype = dataset.dtype.newbyteorder("=")
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Return rows ``start:stop``."""
+        return self._get(np.s_[start:stop])
+
+    def columns(self, start: int, stop: int) -> np.ndarray:
+        """Return columns ``start:stop``."""
+        return self._get(np.s_[:, start:stop])
+
+    def _get(self, where: Any) -> np.ndarray:
+        import h5py
+
+        with reading(self._path, "HDF5"), h5py.File(self._path, "r") as file:
+            return file[self._name][where].astype(self.dtype, copy=False)
+
+
+class SparseRows(LazyView):
+    """A CSR matrix whose `indices` and `data` are on disk."""
+
+    def __init__(self, indptr: np.ndarray, indices: Any, data: Any, width: int, path: str) -> None:
+        self._indptr, self._indices, self._data = np.asarray(indptr, np.int64), indices, data
+        self.shape, self.dtype, self.nnz = (len(indptr) - 1, width), data.dtype, int(indptr[-1])
+        self._path = path
+        if (np.diff(self._indptr) < 0).any() or self.nnz > min(indices.shape[0], data.shape[0]):
+            raise InputError(f"{path} is damaged: the parts of a sparse matrix do not fit together")
+
+    def read(self, start: int, stop: int) -> sparse.csr_array:
+        """Return rows ``start:stop``."""
+        indptr = self._indptr[start : stop + 1]
+        cells = slice(int(indptr[0]), int(indptr[-1]))
+        return self._matrix(self._data[cells], self._indices[cells], indptr - indptr[0])
+
+    def take(self, rows: np.ndarray) -> sparse.csr_array:
+        """Return the rows with these ascending indices."""
+        if not isinstance(self._data, RawArray):
+            return super().take(rows)
+        counts = self._indptr[rows + 1] - self._indptr[rows]
+        indptr = np.concatenate([[0], np.cumsum(counts)])
+        cells = np.repeat(self._indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1])
+        return self._matrix(self._data.take(cells), self._indices.take(cells), indptr)
+
+    def columns(self, start: int, stop: int) -> sparse.csr_array:
+        """Return columns ``start:stop``."""
+        return sparse.vstack([self.read(*span)[:, start:stop] for span in self._spans()], "csr")
+
+    def _spans(self) -> Iterator[tuple[int, int]]:
+        cuts = np.searchsorted(self._indptr, np.arange(0, self.nnz, _CELLS_AT_A_TIME))
+        bounds = np.unique([0, *cuts, self.shape[0]]).tolist()
+        return itertools.pairwise(bounds)
+
+    def _matrix(self, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray) -> Matrix:
+        if len(indices) and not 0 <= indices.min() <= indices.max() < self.shape[1]:
+            raise InputError(f"{self._path} is damaged: a sparse matrix has a cell outside it")
+        kind = np.int32 if max(len(data), self.shape[1]) < 2**31 else np.int64
+        shape = (len(indptr) - 1, self.shape[1])
+        rows = sparse.csr_array((data, indices.astype(kind), indptr.astype(kind)), shape=shape)
+        rows.sum_duplicates()
+        return rows
+
+
+class _Transposed(LazyView):
+    def __init__(self, view: View) -> None:
+        self.original = view
+        self.shape, self.dtype = view.shape[::-1], view.dtype
+        if hasattr(view, "nnz"):
+            self.nnz = view.nnz
+        self.chunks = (max(1, _BAND_BYTES // max(row_bytes(self), 1)), self.shape[1])
+
+    def read(self, start: int, stop: int) -> Matrix:
+        view = self.original
+        columns = view.columns(start, stop) if hasattr(view, "columns") else view[:, start:stop]
+        return transposed(columns)
+
+
+def transposed(view: View) -> View:
+    """Return the transpose of any view, loading nothing that is on disk."""
+    if is_in_memory(view):
+        return sparse.csr_array(view.T) if sparse.issparse(view) else view.T
+    return view.original if isinstance(view, _Transposed) else _Transposed(view)
+
+
+def gathers_quickly(view: View) -> bool:
+    """Tell whether scattered rows of a view can be read without reading those between them."""
+    raw = view._data if isinstance(view, SparseRows) else view
+    return is_in_memory(view) or isinstance(raw, RawArray)

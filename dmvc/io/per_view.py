@@ -1,0 +1,152 @@
+"""One file for each view, or for each part of a view, read as a data set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmvc.data.categories import listed
+from dmvc.data.composed import rearranged
+from dmvc.data.dataset import Dataset
+from dmvc.data.join import Part
+from dmvc.errors import InputError
+from dmvc.io.assembly import assemble, is_file, oriented
+from dmvc.io.candidates import Candidate
+from dmvc.io.containers import candidate_of
+from dmvc.io.files import TABLES
+from dmvc.io.formats import annotated, matlab, numpy_files, r_files
+from dmvc.io.grids import Grid, read_grids
+from dmvc.io.ids import IdRule
+from dmvc.io.layout import find_layout
+from dmvc.io.options import ReadOptions
+from dmvc.io.orientation import asked_sides, by_names
+from dmvc.io.scratch import Scratch
+from dmvc.io.tables import Table, id_columns
+from dmvc.io.variables import find_views, titles
+
+
+@dataclass
+class ViewFile:
+    """A file, its format, and the name of its view, which the user may have given."""
+
+    name: str
+    is_named: bool
+    path: str
+    kind: str
+
+
+class _Ready(Candidate):
+    """A view whose format says which way its samples run."""
+
+    def part(self, in_columns: bool) -> Part:
+        if in_columns:
+            raise InputError(f"{self.source} always has its samples in rows; see --samples-in")
+        return self.values
+
+
+def per_view_dataset(
+    files: Sequence[ViewFile], label: str | None, options: ReadOptions, scratch: Scratch
+) -> Dataset:
+    """Return the files as views, joined on their ids or else by the order of their rows."""
+    if options.mask not in (None, "none") and not is_file(options.mask):  # type: ignore[arg-type]
+        raise InputError(f"{options.mask} does not exist; here --mask takes a file")
+    items = [item for file in files for item in _items(file, options)]
+    if options.views:
+        known = [name for name, _ in items]
+        if unknown := [name for name in options.views if name not in known]:
+            raise InputError(f"--views names {unknown[0]!r}, but there are {listed(known)}")
+        items = [item for name in options.views for item in items if item[0] == name]
+    options.check_view_names(name for name, _ in items)
+    layouts = [
+        (name, find_layout(item, options.of("header", name), options.of("skip_rows", name)))
+        for name, item in items
+        if isinstance(item, Grid)
+    ]
+    plans = zip(layouts, id_columns(layouts, options), strict=True)
+    tables = (Table(name, layout, *ids, label, options, scratch) for (name, layout), ids in plans)
+    candidates = [
+        next(tables) if isinstance(item, Grid) else _matrix(item, label, options, scratch)
+        for _, item in items
+    ]
+    rule = IdRule(options, [c.names(side) for c in candidates for side in (False, True)])
+    parts = oriented(candidates, by_names(candidates, asked_sides(candidates, options), rule))
+    _check_columns(candidates, parts, label, options)
+    _settle_gaps(parts, [getattr(candidate, "gaps", []) for candidate in candidates])
+    return assemble(parts, rule, options, scratch)
+
+
+def _items(file: ViewFile, options: ReadOptions) -> list[tuple[str, Grid | ViewFile]]:
+    if file.kind not in TABLES:
+        return [(file.name, file)]
+    grids = read_grids(file.path, file.kind, options)
+    if len(grids) == 1 and grids[0].sheet not in options.views:
+        grids[0].source = file.path
+        return [(file.name, grids[0])]
+    return [(file.name if file.is_named else str(grid.sheet), grid) for grid in grids]
+
+
+def _matrix(file: ViewFile, label: str | None, options: ReadOptions, scratch: Scratch) -> Candidate:
+    name, path = file.name, file.path
+    if file.kind == "npy":
+        return Candidate(name, path, numpy_files.read_npy(path))
+    if file.kind == "h5ad":
+        part = annotated.read_h5ad(path, name, label, scratch)
+        return _Ready(name, path, part, part.ids)
+    if file.kind == "npz" and numpy_files.is_sparse_npz(path):
+        return Candidate(name, path, numpy_files.read_sparse_npz(path, scratch))
+    variables = []
+    if file.kind == "zarr":
+        from dmvc.io import store
+        from dmvc.io.formats import plain_zarr
+
+        if not store.is_own(node := store.open_node(path)):
+            variables = plain_zarr.read_variables(path, node, options)
+    elif file.kind == "npz":
+        variables = numpy_files.read_variables(path, scratch)
+    elif file.kind != "h5mu":
+        variables = (matlab if file.kind == "mat" else r_files).read_variables(path)
+    if not variables or len(views := find_views(variables, (), path)) > 1:
+        held = f"several matrices ({titles(variables)})" if variables else "a whole data set"
+        raise InputError(f"{path} holds {held}, so it must be the only input, and has no NAME=")
+    return candidate_of(views[0], name, path, scratch)
+
+
+def _check_columns(
+    candidates: Sequence[Candidate], parts: Sequence[Part], label: str | None, options: ReadOptions
+) -> None:
+    """Refuse an option that names a column which no table has."""
+    tables = [candidate for candidate in candidates if isinstance(candidate, Table)]
+    for flag, names in (
+        ("--categorical", options.categorical),
+        ("--drop-column", options.drop_columns),
+    ):
+        for name in names:
+            if not any(table.has_column(name) for table in tables):
+                raise InputError(f"no table has the column {name!r} that {flag} names")
+    if label is not None and all(part.labels is None for part in parts):
+        raise InputError(f"--labels {label!r} is neither a file nor a column of any table")
+
+
+def _settle_gaps(parts: Sequence[Part], gaps: Sequence[list[int]]) -> None:
+    """Decide whether rows of empty cells, in tables without ids, are missing views or padding.
+
+    They are missing views if the lengths then agree. Those at the end of all tables are padding.
+    """
+    if not any(gaps):
+        return
+    names = [part.name for part in parts]
+    if len(set(names)) < len(names):
+        return
+    lengths = [part.view.shape[0] for part in parts]
+    filled = [np.setdiff1d(np.arange(n), own) for n, own in zip(lengths, gaps, strict=True)]
+    last = max(int(rows.max(initial=-1)) for rows in filled) + 1
+    if min(lengths) >= last:
+        kept = [np.arange(last)] * len(parts)
+    elif len(set(map(len, filled))) == 1:
+        kept = filled
+    else:
+        return
+    for part, rows in zip(parts, kept, strict=True):
+        part.view = rearranged(part.view, rows)
+        part.ids = None if part.ids is None else part.ids[rows]
+        part.labels = None if part.labels is None else part.labels[rows]

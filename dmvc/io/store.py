@@ -1,0 +1,243 @@
+"""The zarr store that `dmvc convert` writes: a whole data set, which opens without loading it.
+
+Format 1 is a group with ``views/0``, ``views/1`` ... (see `dmvc.data.stored`), ``mask``, and where
+the data has them ``ids``, ``labels`` and ``features/0`` .... Its attribute ``dmvc`` holds the
+format, the view names, and the number and size of the chunks of each array. It is written last.
+"""
+
+import re
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import numpy as np
+import pandas as pd
+import zarr
+from scipy import sparse
+
+from dmvc import __version__
+from dmvc.data.checks import observed_rows
+from dmvc.data.dataset import Dataset
+from dmvc.data.stored import open_view, write_pieces
+from dmvc.data.views import Matrix, is_sparse, iter_pieces
+from dmvc.errors import InputError, RunError
+from dmvc.io.files import is_url, reading
+
+FORMAT = 1
+Progress = Callable[[str, int, int], None]
+
+_CHUNK_ROWS = 2**16
+_CHUNK_FILE = re.compile(r"(.*)/c(/\d+)+")
+
+
+def open_node(path: str) -> zarr.Array | zarr.Group:
+    """Open any zarr store for reading."""
+    filesystem, root = _filesystem(path)
+    try:
+        return zarr.open(path if is_url(path) else Path(path).absolute(), mode="r")
+    except Exception as error:
+        with reading(path, "a zarr store"):
+            if not filesystem.exists(root):
+                raise InputError(f"{path} does not exist") from error
+            if isinstance(error, FileNotFoundError):
+                raise InputError(f"{path} is no zarr store, or has lost its zarr.json") from error
+            raise
+
+
+def is_own(node: zarr.Array | zarr.Group) -> bool:
+    """Tell whether dmvc wrote a store."""
+    return isinstance(node, zarr.Group) and "dmvc" in node.attrs
+
+
+def open_store(path: str, root: Any) -> Dataset:
+    """Return the data set in a store that `write_store` wrote. Its views stay there."""
+    about = root.attrs["dmvc"]
+    if not isinstance(about, dict) or about.get("kind") != "dataset":
+        raise InputError(f"{path} was written by dmvc, but holds no data set")
+    if about["format"] > FORMAT:
+        raise InputError(f"{path} has format {about['format']}, from a newer dmvc; upgrade")
+    if "chunks" not in about:
+        raise InputError(f"{path} is unfinished: its conversion was interrupted; convert again")
+    with reading(path, "a dmvc store"):
+        _check_chunks(path, about["chunks"])
+        found = {name: root[name][:] for name in about["chunks"] if not name.startswith("views/")}
+        views = [open_view(root, f"views/{at}") for at in range(len(about["view_names"]))]
+    labels, ids = found.get("labels"), found.get("ids")
+    if labels is not None and labels.dtype.kind not in "biuf":
+        labels = np.where(labels == "", None, labels.astype(object))  # type: ignore[call-overload]
+    features = [found.get(f"features/{at}") for at in range(len(views))]
+    return Dataset(
+        views,
+        mask=found["mask"],
+        ids=ids if ids is None or ids.dtype.kind in "iu" else ids.astype(object),
+        labels=labels,
+        view_names=about["view_names"],
+        feature_names=[None if names is None else names.tolist() for names in features],
+    )
+
+
+def check_target(target: str, overwrite: bool) -> None:
+    """Refuse a place for a store that is taken, before any work is done."""
+    filesystem, root = _filesystem(target)
+    with _writing(target):
+        if not filesystem.exists(root) or (filesystem.isdir(root) and not filesystem.ls(root)):
+            return
+        is_store = any(
+            filesystem.exists(f"{root}/{n}") for n in ("zarr.json", ".zgroup", ".zarray")
+        )
+    if not is_store:
+        raise InputError(f"{target} exists and is no zarr store, so it is never replaced")
+    if not overwrite:
+        raise InputError(f"{target} exists; replace it with --overwrite")
+
+
+def write_store(
+    dataset: Dataset, target: str, *, overwrite: bool = False, progress: Progress | None = None
+) -> None:
+    """Write a data set as a store, a piece at a time. The store appears whole or not at all."""
+    check_target(target, overwrite)
+    filesystem, root = _filesystem(target)
+    token = secrets.token_hex(4)
+    with _writing(target):
+        # An object store cannot rename, so a new store is written in place, marked unfinished.
+        in_place = is_url(target) and not _is_local(filesystem) and not filesystem.exists(root)
+        draft = root if in_place else f"{root}.{token}.part"
+        try:
+            _write(
+                dataset, filesystem.unstrip_protocol(draft) if is_url(target) else draft, progress
+            )
+            if not in_place:
+                check_target(target, overwrite)
+                _publish(filesystem, draft, root, f"{root}.{token}.old")
+        except BaseException:
+            with suppress(Exception):
+                filesystem.invalidate_cache()
+                filesystem.rm(draft, recursive=True)
+            raise
+
+
+def _write(dataset: Dataset, place: str, progress: Progress | None) -> None:
+    about: dict[str, Any] = {"kind": "dataset", "format": FORMAT, "written_by": __version__}
+    root = zarr.create_group(place if is_url(place) else Path(place), attributes={"dmvc": about})
+    mask = np.empty((dataset.n_samples, dataset.n_views), bool)
+    views = root.create_group("views")
+    for at, view in enumerate(dataset.views):
+        pieces = _checked_pieces(dataset, at, mask[:, at], progress)
+        write_pieces(views, str(at), pieces, view.shape[1], view.dtype, is_sparse(view))
+        if (names := dataset.feature_names[at]) is not None:
+            _write_list(root, f"features/{at}", np.array(names, object))
+    _write_list(root, "mask", mask)
+    if not (dataset.ids.dtype.kind in "iu" and (dataset.ids == np.arange(len(mask))).all()):
+        _write_list(root, "ids", dataset.ids)
+    if dataset.labels is not None:
+        _write_list(root, "labels", dataset.labels)
+    root.attrs["dmvc"] = about | {"view_names": dataset.view_names, "chunks": _chunks(place)}
+
+
+def _checked_pieces(
+    dataset: Dataset, at: int, observed: np.ndarray, progress: Progress | None
+) -> Iterator[Matrix]:
+    """Yield a view with its missing rows blanked, and fill in `observed` on the way."""
+    name, declared = dataset.view_names[at], dataset.declared_mask
+    for start, rows in iter_pieces(dataset.views[at]):
+        span = slice(start, start + rows.shape[0])
+        wanted = None if declared is None else declared[span, at]
+        observed[span] = seen = observed_rows(rows, wanted, name, dataset.ids[span])
+        if seen.all():
+            yield rows
+        elif is_sparse(rows):
+            kept = sparse.csr_array(rows, copy=True)
+            kept.data[~np.repeat(seen, np.diff(kept.indptr))] = 0
+            yield kept
+        else:
+            yield np.where(seen[:, None], rows, np.nan)
+        if progress:
+            progress(f"writing {name}", span.stop, dataset.n_samples)
+
+
+def _write_list(root: zarr.Group, name: str, values: np.ndarray) -> None:
+    is_text = values.dtype.kind not in "biuf"
+    array = root.create_array(
+        name,
+        shape=values.shape,
+        chunks=(min(len(values), _CHUNK_ROWS), *values.shape[1:]),
+        dtype=str if is_text else values.dtype,
+        config={"write_empty_chunks": True},
+    )
+    for start in range(0, len(values), _CHUNK_ROWS):
+        piece = values[start : start + _CHUNK_ROWS]
+        if is_text:
+            piece = np.array([*map(str, np.where(pd.isna(piece), "", piece.astype(object)))], "T")
+        array[start : start + _CHUNK_ROWS] = piece
+
+
+def _chunks(place: str) -> dict[str, list[int]]:
+    """Return the number of chunks and their bytes for each array of a store."""
+    filesystem, root = _filesystem(place)
+    filesystem.invalidate_cache()
+    totals: dict[str, list[int]] = {}
+    for path, facts in filesystem.find(root, detail=True).items():
+        if chunk := _CHUNK_FILE.fullmatch(path.removeprefix(root).lstrip("/")):
+            count, size = totals.get(chunk[1], (0, 0))
+            totals[chunk[1]] = [count + 1, size + facts["size"]]
+    return totals
+
+
+def _check_chunks(path: str, expected: dict[str, list[int]]) -> None:
+    """Refuse a damaged store at once: zarr would read a lost chunk as its fill value."""
+    if path.startswith(("http://", "https://")):
+        return  # A web server has no listing. The mask still gives away a lost chunk of a view.
+    found = _chunks(path)
+    for name, (count, size) in expected.items():
+        now, now_size = found.get(name, (0, 0))
+        if now < count:
+            raise InputError(
+                f"{path} is damaged: {count - now} of the {count} chunks of {name!r} is missing"
+            )
+        if now_size != size:
+            raise InputError(f"{path} is damaged: a chunk of {name!r} is cut off or was changed")
+
+
+def _publish(filesystem: Any, draft: str, root: str, aside: str) -> None:
+    if _is_local(filesystem):
+        if replacing := Path(root).exists():
+            Path(root).rename(aside)
+        Path(draft).rename(root)
+        if replacing:
+            filesystem.rm(aside, recursive=True)
+        return
+    # The old store stops opening before it changes, and the new one opens only when it is whole.
+    marker, names = "/zarr.json", [path.removeprefix(draft) for path in filesystem.find(draft)]
+    unfinished = {"dmvc": {"kind": "dataset", "format": FORMAT}}
+    zarr.create_group(filesystem.unstrip_protocol(root), overwrite=True, attributes=unfinished)
+    for name in sorted(names, key=marker.__eq__):
+        filesystem.cp_file(draft + name, root + name)
+    filesystem.rm(draft, recursive=True)
+
+
+def _filesystem(path: str) -> tuple[Any, str]:
+    if not is_url(path):
+        return fsspec.filesystem("file"), Path(path).resolve().as_posix()
+    try:
+        filesystem, root = fsspec.url_to_fs(path)
+    except (ImportError, ValueError) as error:
+        hint = " (pip install 'dmvc[s3]')" if path.startswith("s3") else ""
+        raise InputError(f"{path} cannot be opened: {error}{hint}") from error
+    return filesystem, root.rstrip("/")
+
+
+def _is_local(filesystem: Any) -> bool:
+    return "file" in filesystem.protocol
+
+
+@contextmanager
+def _writing(target: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        raise RunError(f"{target} cannot be written: {error}") from error
