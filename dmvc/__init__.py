@@ -14,19 +14,25 @@ _HOMES = {
     "RunError": "dmvc.errors",
     "TCGL": "dmvc.estimators.tcgl",
     "load_model": "dmvc.estimators.saving",
+    "convert": "dmvc.io.convert",
     "load": "dmvc.io.load",
+    "read_sample_sheet": "dmvc.io.sheet",
+    "write_obs": "dmvc.data.multimodal",
 }
 __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
     from dmvc.data.dataset import Dataset as Dataset
+    from dmvc.data.multimodal import write_obs as write_obs
     from dmvc.errors import DataWarning as DataWarning
     from dmvc.errors import InputError as InputError
     from dmvc.errors import ResourceError as ResourceError
     from dmvc.errors import RunError as RunError
     from dmvc.estimators.saving import load_model as load_model
     from dmvc.estimators.tcgl import TCGL as TCGL
+    from dmvc.io.convert import convert as convert
     from dmvc.io.load import load as load
+    from dmvc.io.sheet import read_sample_sheet as read_sample_sheet
 
 
 def __getattr__(name: str) -> Any:

@@ -9,8 +9,10 @@ import typer
 from dmvc import __version__
 from dmvc.cli.cluster import cluster
 from dmvc.cli.console import say, shown_warnings
+from dmvc.cli.convert import convert
 from dmvc.cli.demo import demo
 from dmvc.cli.groups import with_option_groups
+from dmvc.cli.inspect import inspect
 from dmvc.cli.predict import predict
 from dmvc.errors import InputError, RunError
 
@@ -18,6 +20,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 _COMMANDS: dict = {
     "demo": demo,
+    "inspect": inspect,
+    "convert": convert,
     "cluster": cluster,
     "predict": predict,
 }

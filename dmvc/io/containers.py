@@ -103,7 +103,7 @@ def container_dataset(
         if (mask := as_mask(mask_holders, (dataset.n_samples, dataset.n_views))) is None:
             raise InputError(
                 f"the variable {options.mask!r} of {path} is no mask for {dataset.n_samples} "
-                f"samples and {dataset.n_views} views: neither 0 and 1, nor row numbers for each view"
+                f"samples and {dataset.n_views} views: neither 0 and 1, nor lists of row numbers"
             )
     elif options.mask is None:
         mask, mask_holders = find_mask(rest, dataset)

@@ -94,8 +94,9 @@ def typed_column(cells: Sequence[str], reader: NumberReader | None = None) -> np
         if not is_text.any() and (not known or not np.isnan(numbers).all()):
             whole = (np.abs(numbers) < 2**53).all() and (numbers == numbers.round()).all()
             return numbers.astype(np.int64) if whole else numbers
-    usual = {fold(cell): cell for cell in sorted(known[::-1], key=counts.__getitem__)}
-    spelling = {cell: usual[fold(cell)] for cell in known}
+    usual: dict[str, str] = {}
+    commonest_first = sorted(known, key=lambda cell: -counts[cell])
+    spelling = {cell: usual.setdefault(fold(cell), cell) for cell in commonest_first}
     return np.array([spelling.get(cell) for cell in cells], object)
 
 
