@@ -101,7 +101,7 @@ def update_rows(
         The rows' graphs G, and each row's own column or -1.
     F, F_columns_t
         The embedding of the rows, and that of the columns, transposed.
-    Z_old, target : arrays (rows, views, m)
+    Z_old, target : arrays (rows, views, m or more)
         The last Z, and ``J - Q / rho``.
     present : array (views, m)
         1 where a column has the view.
@@ -111,11 +111,11 @@ def update_rows(
     constants : array
         lambda1, lambda2', kappa and rho.
     S, Z
-        The results.
+        The results. Columns of Z past m are zero.
     sums : float64 array (N_SUMS, views)
         The objective's terms are added to it. Those of S alone go to the first view.
     """
-    n_rows, n_views, m = Z.shape
+    (n_rows, n_views, _), m = Z.shape, S.shape[1]
     lambda1, lambda2, kappa = constants[0], constants[1], constants[2]
     zero, one, half = np.float32(0), np.float32(1), np.float32(0.5)
     half_rho = half * constants[3]
@@ -150,6 +150,7 @@ def update_rows(
         for v in range(n_views):
             observed = weights[i, v, 0] > 0
             tie, share, z = kappa if observed else zero, alpha[v], Z[i, v]
+            z[m:] = 0
             for j in range(m):
                 a[j] = share * W[v, j] * s[j] + half_rho * target[i, v, j]
                 d[j] = one / (share * W[v, j] + tie * present[v, j] + half_rho)

@@ -3,6 +3,7 @@
 The FFT along the columns turns the n x V x m tensor into m frontal slices of n x V. A slice's
 right singular vectors are those of its V x V Gram matrix, which is a sum over rows, and shrinking
 its singular values is a product with a V x V filter. Real input needs only m // 2 + 1 slices.
+Here m is the length of the FFT, which may add zero columns to the graphs.
 
 Arrays called planes hold a V x V complex matrix per slice as (2, V, V, slices): real and
 imaginary parts apart, slices last, so that loops over slices vectorise.
@@ -14,6 +15,9 @@ import numpy as np
 from scipy import fft
 
 from dmvc.kernels.compiled import kernel
+
+#: Rows whose products are summed in registers before they are added to a Gram matrix.
+_ROWS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -87,8 +91,7 @@ def split_spectrum(
     decay = np.float32(1 / growth)
     for i in range(len(T)):
         for v in range(n_views):
-            for f in range(n_slices):
-                t[0, v, f], t[1, v, f] = T[i, v, 2 * f], T[i, v, 2 * f + 1]
+            _deinterleave(T[i, v], t[0, v], t[1, v])
         for v in range(n_views):
             real[:], imaginary[:] = 0, 0
             for u in range(n_views):
@@ -100,38 +103,42 @@ def split_spectrum(
                     )
             for f in range(n_slices):
                 multiplier[i, 0, v, f] = (t[0, v, f] - real[f]) * decay
+                real[f] -= multiplier[i, 0, v, f]
             for f in range(n_slices):
                 multiplier[i, 1, v, f] = (t[1, v, f] - imaginary[f]) * decay
-            for f in range(n_slices):
-                target[i, v, 2 * f] = real[f] - multiplier[i, 0, v, f]
-                target[i, v, 2 * f + 1] = imaginary[f] - multiplier[i, 1, v, f]
+                imaginary[f] -= multiplier[i, 1, v, f]
+            _interleave(real, imaginary, target[i, v])
 
 
 @kernel
 def join_spectrum(
     spectrum: np.ndarray, multiplier: np.ndarray, T: np.ndarray, gram: np.ndarray, cross: np.ndarray
 ) -> None:
-    """Write T = FFT(Z) + FFT(Q / rho), and add the rows' shares of T'T and FFT(Z)'T.
+    """Write T = FFT(Z) + FFT(Q / rho), and add the rows' shares of T'T and FFT(Z)'T as planes.
 
-    The shares are float64 planes, so that their sums do not depend on the blocks. Only the
-    lower triangle of `gram` is filled; `complete_gram` mirrors it.
+    `gram` is float64, so that its sum does not depend on the blocks, and only its lower triangle
+    is filled: `complete_gram` mirrors it. `cross` is only reported, so float32 will do.
     """
     n_views, n_slices = gram.shape[2:]
-    z, t = np.empty((2, n_views, n_slices)), np.empty((2, n_views, n_slices))
-    for i in range(len(T)):
-        for v in range(n_views):
-            for f in range(n_slices):
-                T[i, v, 2 * f] = spectrum[i, v, 2 * f] + multiplier[i, 0, v, f]
-                T[i, v, 2 * f + 1] = spectrum[i, v, 2 * f + 1] + multiplier[i, 1, v, f]
-            for f in range(n_slices):
-                z[0, v, f], z[1, v, f] = spectrum[i, v, 2 * f], spectrum[i, v, 2 * f + 1]
-            for f in range(n_slices):
-                t[0, v, f], t[1, v, f] = T[i, v, 2 * f], T[i, v, 2 * f + 1]
+    z = np.empty((n_views, 2, _ROWS_AT_ONCE, n_slices), np.float32)
+    t = np.empty((n_views, 2, _ROWS_AT_ONCE, n_slices), np.float32)
+    for first in range(0, len(T), _ROWS_AT_ONCE):
+        for r in range(_ROWS_AT_ONCE):
+            i = first + r
+            if i >= len(T):
+                z[:, :, r], t[:, :, r] = 0, 0
+                continue
+            for v in range(n_views):
+                _deinterleave(spectrum[i, v], z[v, 0, r], z[v, 1, r])
+                for part in range(2):
+                    for f in range(n_slices):
+                        t[v, part, r, f] = z[v, part, r, f] + multiplier[i, part, v, f]
+                _interleave(t[v, 0, r], t[v, 1, r], T[i, v])
         for u in range(n_views):
             for v in range(n_views):
-                _add_product(z, t, u, v, cross)
+                _add_products(z[u], t[v], cross[0, u, v], cross[1, u, v])
                 if v <= u:
-                    _add_product(t, t, u, v, gram)
+                    _add_products(t[u], t[v], gram[0, u, v], gram[1, u, v])
 
 
 def complete_gram(lower: np.ndarray) -> np.ndarray:
@@ -141,11 +148,29 @@ def complete_gram(lower: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _add_product(x: np.ndarray, y: np.ndarray, u: int, v: int, planes: np.ndarray) -> None:
-    for f in range(planes.shape[3]):
-        planes[0, u, v, f] += x[0, u, f] * y[0, v, f] + x[1, u, f] * y[1, v, f]
-    for f in range(planes.shape[3]):
-        planes[1, u, v, f] += x[0, u, f] * y[1, v, f] - x[1, u, f] * y[0, v, f]
+def _add_products(x: np.ndarray, y: np.ndarray, real: np.ndarray, imaginary: np.ndarray) -> None:
+    """Add conj(x) y, summed over a few rows, in the precision of the sums."""
+    number = real.dtype.type
+    for f in range(len(real)):
+        re, im = real[f], imaginary[f]
+        for r in range(_ROWS_AT_ONCE):
+            a, b = number(x[0, r, f]), number(x[1, r, f])
+            c, d = number(y[0, r, f]), number(y[1, r, f])
+            re += a * c + b * d
+            im += a * d - b * c
+        real[f], imaginary[f] = re, im
+
+
+@kernel
+def _deinterleave(pairs: np.ndarray, real: np.ndarray, imaginary: np.ndarray) -> None:
+    for f in range(len(real)):
+        real[f], imaginary[f] = pairs[np.uint64(2 * f)], pairs[np.uint64(2 * f + 1)]
+
+
+@kernel
+def _interleave(real: np.ndarray, imaginary: np.ndarray, pairs: np.ndarray) -> None:
+    for f in range(len(real)):
+        pairs[np.uint64(2 * f)], pairs[np.uint64(2 * f + 1)] = real[f], imaginary[f]
 
 
 def _matrices(planes: np.ndarray) -> np.ndarray:

@@ -24,6 +24,8 @@ class Problem:
     """What all iterations share. Columns are in the order that the FFT runs along."""
 
     order: np.ndarray
+    #: The length of the FFT: the m columns, and zero columns after them.
+    length: int
     present: np.ndarray
     co_neighbours: CoNeighbours
     lambda1: float
@@ -68,12 +70,15 @@ def advance(
     rows, without Z and T unless `keep`, and their shares of the sums that the driver needs.
     """
     (n, n_views, _), m = G.columns.shape, len(problem.order)
-    slices, tile = m // 2 + 1, min(max(_TILE_CELLS // (n_views * m), 4), n)
-    Z = np.empty((n if keep else tile, n_views, m), np.float32)
+    length, slices = problem.length, problem.length // 2 + 1
+    # The FFT and the Gram sums both take four rows at a time.
+    tile = min(4 * max(_TILE_CELLS // (4 * n_views * m), 1), n)
+    Z = np.empty((n if keep else tile, n_views, length), np.float32)
     T = np.empty((len(Z), n_views, 2 * slices), np.float32)
     S, spectrum = np.empty((tile, m), np.float32), np.empty_like(T[:tile])
     multiplier = np.zeros((tile, 2, n_views, slices), np.float32)
-    gram, cross = np.zeros((2, 2, n_views, n_views, slices))
+    gram = np.zeros((2, n_views, n_views, slices))
+    cross = np.zeros(gram.shape, np.float32)
     sums, entries = np.zeros((N_SUMS, n_views)), []
     F = step.embedding.of_rows(last.S, own)
     listers = problem.co_neighbours.listers
@@ -90,12 +95,12 @@ def advance(
         rows, size = slice(start, start + tile), min(tile, n - start)
         out = rows if keep else slice(size)
         if last.Z is None or last.T is None or step.filters is None:
-            Z_old = target = np.empty((size, n_views, m), np.float32)
+            Z_old = target = np.empty((size, n_views, length), np.float32)
             start_rows(G.columns[rows], G.weights[rows], Z_old)
         else:
             Z_old = last.Z[rows]
             split_spectrum(last.T[rows], step.filters, problem.mu, spectrum, multiplier)
-            target = fft.irfft(spectrum[:size].view(np.complex64), m)
+            target = fft.irfft(spectrum[:size].view(np.complex64), length)
         inputs = (G.columns[rows], G.weights[rows], own[rows], F[rows], Z_old, target)
         update_rows(*inputs, *fixed, S, Z[out], sums)
         join_spectrum(fft.rfft(Z[out]).view(np.float32), multiplier, T[out], gram, cross)
@@ -103,7 +108,7 @@ def advance(
     counts, indices, values = map(np.concatenate, zip(*entries, strict=True))
     consensus = csr_from_counts(counts, indices, values, m)
     new = Rows(consensus, Z, T) if keep else Rows(consensus)
-    return new, {"sums": sums, "gram": gram, "cross": cross}
+    return new, {"sums": sums, "gram": gram, "cross": cross.astype(np.float64)}
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.fft import next_fast_len
 
 from dmvc.blocks.planning import Needs
 from dmvc.kernels.ordering import MOST_WARD_ROWS
@@ -41,7 +42,7 @@ class Settings:
 def needs(shape: Shape, settings: Settings) -> Needs:
     """Predict the bytes that a run takes."""
     n, m, V, c = shape.n, shape.m, shape.n_views, shape.n_clusters
-    tensor_row = 4 * V * (2 * m + 2)
+    tensor_row = 4 * V * (2 * next_fast_len(m, real=True) + 2)
     graph_row = 8 * V * 3 * min(settings.neighbours(shape), m)
     # A row of S spreads over about one cluster's columns.
     S_row, F_row = 8 * min(2 * m // c + 32, m), 4 * (2 * c + 2)

@@ -74,10 +74,10 @@ class Loop:
         """Run iteration t: one pass over the rows, then the small updates of J, F and alpha."""
         settings, survey, problem = self.settings, self.survey, self.start.problem
         stage, tally = self.run_pass(last, t)
-        sums, m = tally["sums"], survey.shape.m
+        sums, length = tally["sums"], problem.length
 
         gram, beta = complete_gram(tally["gram"]), settings.beta * self.scale
-        J = slice_shrinkage(gram, m, beta / last.rho, settings.singular_weights)
+        J = slice_shrinkage(gram, length, beta / last.rho, settings.singular_weights)
         own = placed(survey.own, problem.order)
         embedded = embed(self.engine, survey, stage, own, tally, last.embedded.eigenvectors)
         mean_gaps = sums[terms.OBSERVED_DISAGREEMENT] / tally["observed"]
@@ -91,13 +91,13 @@ class Loop:
             + problem.kappa * sums[terms.INFIDELITY].sum()
             + problem.lambda1 * sums[terms.CONSENSUS_SQUARES, 0]
             + problem.lambda2 * sums[terms.SPREAD, 0]
-            + beta * J.norm / m
+            + beta * J.norm / length
         )
         squares = sums[terms.COMPLETED_SQUARES].sum()
         record = {
             "iteration": t,
             "objective": float(objective),
-            "residual": shrinkage_gap(gram, tally["cross"], J.filters, squares, m),
+            "residual": shrinkage_gap(gram, tally["cross"], J.filters, squares, length),
             "labels_changed": changed,
             "penalty": last.rho,
         }
@@ -111,7 +111,10 @@ class Loop:
         n, m, V = survey.shape.n, survey.shape.m, survey.shape.n_views
         fields = {"S": Field([m], sparse=True)}
         if keep := t < self.settings.max_iter:
-            fields |= {"Z": Field([V, m]), "T": Field([V, 2 * (m // 2 + 1)])}
+            fields |= {
+                "Z": Field([V, problem.length]),
+                "T": Field([V, problem.length // 2 * 2 + 2]),
+            }
         stage = engine.new_stage(f"iteration-{t}", n, fields)
         reads = graph_sources(engine, self.start.stage)
         if t > 1:

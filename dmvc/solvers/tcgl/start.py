@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.fft import next_fast_len
 
 from dmvc.blocks.engine import Engine, Tally
 from dmvc.blocks.sources import ArraySource, Source
@@ -63,6 +64,8 @@ def make_start(engine: Engine, survey: Survey, settings: Settings) -> Start:
     in_order = np.argsort(rank[survey.own[survey.own >= 0]])
     problem = Problem(
         order=order,
+        # An FFT of prime length takes several times as long. A given order may be a true cycle.
+        length=next_fast_len(shape.m, real=True) if learned else shape.m,
         present=np.take(columns.present, order, axis=1),
         co_neighbours=CoNeighbours.of(own_graphs[in_order].renumbered(rank)),
         lambda1=settings.lambda1,
@@ -76,8 +79,8 @@ def make_start(engine: Engine, survey: Survey, settings: Settings) -> Start:
 
 def measure_scale(engine: Engine, start: Start) -> float:
     """Return the typical top singular value of G's slices, the unit that beta is given in."""
-    rank, rows = np.argsort(start.problem.order), range(start.stage.n_rows)
-    tally = engine.run("scaling", _correlation, rank, rows, graph_sources(engine, start.stage))
+    rows, reads = range(start.stage.n_rows), graph_sources(engine, start.stage)
+    tally = engine.run("scaling", _correlation, start.problem, rows, reads)
     return typical_singular_value(tally["correlation"])
 
 
@@ -97,6 +100,6 @@ def _graphs(
     return arrays, graph_tally(S, watch, square) | own_graphs
 
 
-def _correlation(rank: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> tuple[dict, Tally]:
-    G = Graphs(columns, weights).renumbered(rank)
-    return {}, {"correlation": lag_correlation(G.columns, G.weights, len(rank))}
+def _correlation(problem: Problem, columns: np.ndarray, weights: np.ndarray) -> tuple[dict, Tally]:
+    G = Graphs(columns, weights).renumbered(np.argsort(problem.order))
+    return {}, {"correlation": lag_correlation(G.columns, G.weights, problem.length)}
