@@ -149,15 +149,15 @@ def _stray_text(values: list[str]) -> str | None:
 
 def _levels(values: Iterable[str], declared: bool, where: str) -> dict[str, str]:
     """Map spellings to categories. These are in lower case, so that new data matches them."""
-    level_of = {text: fold(text) for text in values}
+    level_of = {text: fold(text).rstrip(".") or text for text in values}
     spellings = Counter(level_of.values())
     alike = [text for text, level in level_of.items() if spellings[level] > 1]
     if declared:
         return level_of | {text: text for text in alike}
     if alike:
         warnings.warn(
-            f"{where} has values that differ only in case or spacing ({listed(alike)}), and they "
-            "count as the same; declare the column categorical (--categorical) to keep them apart",
+            f"{where} has values that differ only in case, spacing or a full stop ({listed(alike)}), "
+            "and they count as one; to keep them apart, declare the column (--categorical)",
             DataWarning,
             stacklevel=2,
         )

@@ -95,6 +95,7 @@ class _Rearranged(LazyView):
         self.dtype = np.result_type(view.dtype, np.float32)
         if is_sparse(view):
             self.nnz = view.nnz
+        self.chunks = getattr(view, "chunks", None)
 
     def read(self, start: int, stop: int) -> Matrix:
         return self.take(np.arange(start, stop))

@@ -41,5 +41,5 @@ class Candidate:
         """Return the matrix as a view, with samples in rows."""
         view = as_view(transposed(self.values) if in_columns else self.values, self.name)
         names = self.names(not in_columns)
-        features = None if names is None else distinct_names(names)
+        features = None if names is None else distinct_names(name or "unnamed" for name in names)
         return Part(self.name, self.source, view, self.names(in_columns), features)

@@ -29,6 +29,10 @@ Row: TypeAlias = tuple[int, list[Any]]
 _OPENERS: dict[str, Any] = {"": open, ".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # On a tie the first wins, since commas may be decimal marks.
 _SEPARATORS = "\t;|,"
+_REMARK_SHEET = re.compile(
+    r"readme|notes?|legend|about|info|cover|contents|codebook|(data)?dictionary|description"
+    r"|meta(data)?|samples?(sheet|info|metadata|annotations?)|coldata|labels"
+)
 _SNIFFED_LINES, _SNIFFED_CHARACTERS = 200, 2**21
 
 
@@ -65,6 +69,14 @@ def read_grids(path: str, kind: str, options: ReadOptions) -> list[Grid]:
     if kind == "excel":
         return _excel_grids(path)
     return [_parquet_grid(path) if kind == "parquet" else _text_grid(path, options)]
+
+
+def is_remark(sheet: Grid) -> bool:
+    """Tell whether a sheet is about the data: by its name, or as one column of text."""
+    if _REMARK_SHEET.fullmatch(re.sub(r"[\W_]", "", str(sheet.sheet).lower())):
+        return True
+    filled = ([cell for cell in cells if cell != ""] for _, cells in sheet.rows())
+    return all(len(cells) < 2 and all(map(is_word, cells)) for cells in filled)
 
 
 def _text_grid(path: str, options: ReadOptions) -> Grid:

@@ -216,7 +216,10 @@ def _top(rows: list[Row], width: int, grid: Grid, titles: bool, quiet: bool) -> 
             if cell
         ]
         return top, not (recurs and 2 * sum(recurs) > len(recurs))
-    above = list(itertools.takewhile(lambda at: numbers(at) <= words(at), candidates))
+    def is_above_data(at: int) -> bool:
+        return numbers(at) + _has_fractions([cells[at][column] for column in numeric]) <= words(at)
+
+    above = list(itertools.takewhile(is_above_data, candidates))
     if worded := [at for at in above if words(at)]:
         # A header has a name of its own for each column, unlike a title, or groups, or units.
         def rank(at: int) -> tuple[bool, int]:
@@ -253,14 +256,18 @@ def _is_header_of_numbers(rows: list[list[str]], grid: Grid, quiet: bool) -> boo
         return False
     if names_ids(first[0]) or names_features(first[0]):
         return True
+    rising = [_rises(row[1 : len(first)]) for row in rows]
     if is_word(first[0]) and not any(map(is_word, column)):
+        # Otherwise it is a stray word in the first row of data, which is reported.
+        return not _has_fractions(first) or (len(first) > 3 and rising[0] and not all(rising))
+    whole_names = len(first) > 5 and all(map(str.isdecimal, first[1:]))
+    if whole_names and is_word(first[0]) and len(body) > 3 and all(map(_has_fractions, body)):
         return True
     if not first[0] and all(column) and _is_distinct(column, 1):
         return any(map(is_word, column)) or (counts_rows(first[1:]) and not _has_fractions(column))
     whole = not any(_has_fractions(row) or any("e" in cell for cell in row) for row in body)
     if len(first) > 1 and first[0] == "0" and counts_rows(first) and not whole:
         return True
-    rising = [_rises(row[1 : len(first)]) for row in rows]
     if len(first) > 4 and len(body) > 3 and rising[0] and not any(rising[1:]) and not quiet:
         evenly = np.ptp(np.diff([to_number(cell) for cell in first[1:]])) < 1e-9  # type: ignore[arg-type]
         if evenly or len(first) > 10:

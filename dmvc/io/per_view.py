@@ -15,7 +15,7 @@ from dmvc.io.candidates import Candidate
 from dmvc.io.containers import candidate_of
 from dmvc.io.files import TABLES
 from dmvc.io.formats import annotated, matlab, numpy_files, r_files
-from dmvc.io.grids import Grid, read_grids
+from dmvc.io.grids import Grid, is_remark, read_grids
 from dmvc.io.ids import IdRule
 from dmvc.io.layout import find_layout
 from dmvc.io.options import ReadOptions
@@ -50,7 +50,8 @@ def per_view_dataset(
     """Return the files as views, joined on their ids or else by the order of their rows."""
     if options.mask not in (None, "none") and not is_file(options.mask):  # type: ignore[arg-type]
         raise InputError(f"{options.mask} does not exist; here --mask takes a file")
-    items = [item for file in files for item in _items(file, options)]
+    notes: list[str] = []
+    items = [item for file in files for item in _items(file, options, notes)]
     if options.views:
         known = [name for name, _ in items]
         if unknown := [name for name in options.views if name not in known]:
@@ -72,13 +73,19 @@ def per_view_dataset(
     parts = oriented(candidates, by_names(candidates, asked_sides(candidates, options), rule))
     _check_columns(candidates, parts, label, options)
     _settle_gaps(parts, [getattr(candidate, "gaps", []) for candidate in candidates])
+    parts[0].notes[:0] = notes
     return assemble(parts, rule, options, scratch)
 
 
-def _items(file: ViewFile, options: ReadOptions) -> list[tuple[str, Grid | ViewFile]]:
+def _items(file: ViewFile, options: ReadOptions, notes: list[str]) -> list[tuple[str, Grid | ViewFile]]:
     if file.kind not in TABLES:
         return [(file.name, file)]
     grids = read_grids(file.path, file.kind, options)
+    remarks = [] if options.views or len(grids) == 1 else list(filter(is_remark, grids))
+    if 0 < len(remarks) < len(grids):
+        grids = [grid for grid in grids if grid not in remarks]
+        sheets = listed(grid.sheet for grid in remarks)
+        notes.append(f"{file.path}: did not use the sheet {sheets} (see --views)")
     if len(grids) == 1 and grids[0].sheet not in options.views:
         grids[0].source = file.path
         return [(file.name, grids[0])]

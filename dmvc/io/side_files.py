@@ -1,21 +1,28 @@
 """Small files that go with the views: tables of text, and lists of labels, ids or names."""
 
+import re
+
 import numpy as np
 
 from dmvc.data.cells import as_text
 from dmvc.errors import InputError
 from dmvc.io.files import TABLES, format_of, reading
-from dmvc.io.grids import Grid, read_grids, text_lines
+from dmvc.io.grids import Grid, is_remark, read_grids, text_lines
 from dmvc.io.layout import find_layout, is_blank
 from dmvc.io.options import ReadOptions
 
 
 def side_grid(path: str, options: ReadOptions) -> Grid:
-    """Return the table in a file: of a workbook, the first sheet."""
+    """Return the table in a file: of a workbook, the sheet about samples, or the first table."""
     kind = format_of(path)
     if kind not in TABLES:
         raise InputError(f"{path} is no table; give a CSV, TSV, Excel or Parquet file")
-    return read_grids(path, kind, options.for_side_files())[0]
+    grids = read_grids(path, kind, options.for_side_files())
+    if len(grids) == 1:
+        return grids[0]
+    wide = [grid for grid in grids if any(not is_blank(cells[1:]) for _, cells in grid.rows())]
+    about_samples = [grid for grid in wide if re.search("sample|meta|label", str(grid.sheet), re.I)]
+    return (about_samples or [grid for grid in wide if not is_remark(grid)] or grids)[0]
 
 
 def read_columns(

@@ -177,13 +177,14 @@ class Table(Candidate):
         if all(self._first_text.get(at, "?")[0] == row for at in range(min(len(self._names), 50))):
             where += " (is that row a second header, or units? then remove it)"
         return InputError(
-            f"{where}, not a plain number; correct it, or see --categorical and --drop-column"
+            f"{where}, not a number; correct it, or see --categorical and --drop-column"
         )
 
     def _by_rows(self) -> Part:
         if self._line_without_id:
             raise InputError(
-                f"line {self._line_without_id} of {self.source} has no id in column {self.corner!r}"
+                f"line {self._line_without_id} of {self.source} has no id in column "
+                f"{self.corner!r}; give it one, or remove it if it holds units, totals or a remark"
             )
         asked = [*self._options.categorical, *self._layout.grid.categorical]
         declared = set(np.flatnonzero(np.isin(self._columns, self._positions(asked))).tolist())
