@@ -15,6 +15,10 @@ _HOMES = {
     "TCGL": "dmvc.estimators.tcgl",
     "load_model": "dmvc.estimators.saving",
     "convert": "dmvc.io.convert",
+    "audit_order": "dmvc.trials.runner",
+    "load_trials": "dmvc.trials.results",
+    "run_trials": "dmvc.trials.runner",
+    "write_report": "dmvc.report.write",
     "load": "dmvc.io.load",
     "read_sample_sheet": "dmvc.io.sheet",
     "write_obs": "dmvc.data.multimodal",
@@ -33,6 +37,10 @@ if TYPE_CHECKING:
     from dmvc.io.convert import convert as convert
     from dmvc.io.load import load as load
     from dmvc.io.sheet import read_sample_sheet as read_sample_sheet
+    from dmvc.report.write import write_report as write_report
+    from dmvc.trials.results import load_trials as load_trials
+    from dmvc.trials.runner import audit_order as audit_order
+    from dmvc.trials.runner import run_trials as run_trials
 
 
 def __getattr__(name: str) -> Any:

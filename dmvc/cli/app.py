@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from dmvc import __version__
+from dmvc.cli.audit import audit
 from dmvc.cli.cluster import cluster
 from dmvc.cli.console import say, shown_warnings
 from dmvc.cli.convert import convert
@@ -14,6 +15,8 @@ from dmvc.cli.demo import demo
 from dmvc.cli.groups import with_option_groups
 from dmvc.cli.inspect import inspect
 from dmvc.cli.predict import predict
+from dmvc.cli.report import report
+from dmvc.cli.trials import trials
 from dmvc.errors import InputError, RunError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -24,6 +27,9 @@ _COMMANDS: dict = {
     "convert": convert,
     "cluster": cluster,
     "predict": predict,
+    "trials": trials,
+    "audit": audit,
+    "report": report,
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name)(with_option_groups(_command))

@@ -1,6 +1,10 @@
 """Simulate missing views. In every mask True means observed, and every sample keeps a view."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import maximum_flow
 
 from dmvc.errors import InputError
 
@@ -35,11 +39,87 @@ def random_mask(n_samples: int, n_views: int, rate: float, seed: int) -> np.ndar
     mask = np.zeros((n_views, n_samples), bool)
     for v, kept in enumerate(mask):
         kept[(v * (n_samples - lost) + np.arange(n_samples - lost)) % n_samples] = True
-    count = mask.sum(axis=0, dtype=np.int32)
-    for _ in range(_SWEEPS if lost else 0):
-        for kept in mask:
-            count -= kept
-            kept[:] = True
-            kept[rng.choice(np.flatnonzero(count), lost, replace=False, shuffle=False)] = False
-            count += kept
+    if lost:
+        _mix(mask, np.ones_like(mask), [lost] * n_views, rng)
     return mask.T[rng.permutation(n_samples)]
+
+
+def can_lose(observed: np.ndarray, lost: np.ndarray) -> bool:
+    """Tell whether view v can lose ``lost[v]`` samples, and leave no view or sample empty."""
+    return _reserve(observed, lost) is not None
+
+
+def lose(
+    observed: np.ndarray, lost: np.ndarray, rng: np.random.Generator, odds: np.ndarray | None = None
+) -> np.ndarray:
+    """Return a mask in which view v has lost exactly ``lost[v]`` of its samples.
+
+    Parameters
+    ----------
+    observed : ndarray of bool, of shape (n_samples, n_views)
+        What there is to lose. `can_lose` must hold.
+    lost : ndarray of int, of shape (n_views,)
+    rng : Generator
+    odds : ndarray of shape (n_samples, n_views), optional
+        The logarithm of each cell's weight in the draw of those to lose.
+    """
+    plan = _reserve(observed, lost)
+    if plan is None:
+        raise InputError(f"the views cannot lose {lost.tolist()} samples and leave each one a view")
+    pattern, quota = plan
+    rows = rng.permutation(len(observed))
+    rows = rows[np.argsort(pattern[rows], kind="stable")]
+    rows = rows[observed.any(axis=1)[rows]]
+    mask = np.zeros(observed.T.shape, bool)
+    mask[np.repeat(np.indices(quota.shape)[1].ravel(), quota.ravel()), rows] = True
+    _mix(mask, observed.T, lost, rng, None if odds is None else odds.T)
+    return np.ascontiguousarray(mask.T)
+
+
+def _reserve(observed: np.ndarray, lost: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Find a view for each sample to keep, as a flow from patterns of views to views.
+
+    Returns each sample's pattern and how many of a pattern's samples keep each view, or None.
+    """
+    kept = observed.sum(axis=0) - lost
+    if ((kept < 1) & (lost > 0)).any():
+        return None
+    packed = np.ascontiguousarray(np.packbits(observed, axis=1))
+    _, first, pattern, sizes = np.unique(
+        packed.view(f"V{packed.shape[1]}").ravel(),
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    has = observed[first]
+    sizes *= has.any(axis=1)
+    # Nodes: the source, the patterns, the views, the sink.
+    edges = sparse.block_diag([sizes[None], has * sizes[:, None], kept[:, None]], "coo", np.int32)
+    n_nodes = edges.shape[0] + 1
+    network = sparse.csr_array((edges.data, (edges.row, edges.col + 1)), shape=(n_nodes, n_nodes))
+    best = maximum_flow(network, 0, n_nodes - 1)
+    if best.flow_value < sizes.sum():
+        return None
+    return pattern, best.flow[1 : 1 + len(has), 1 + len(has) : -1].toarray()
+
+
+def _mix(
+    mask: np.ndarray,
+    observed: np.ndarray,
+    lost: Sequence[int] | np.ndarray,
+    rng: np.random.Generator,
+    odds: np.ndarray | None = None,
+) -> None:
+    """Redraw each view's losses in turn, among samples that another view holds. Views in rows."""
+    count = mask.sum(axis=0, dtype=np.int32)
+    for _ in range(_SWEEPS):
+        for v, kept in enumerate(mask):
+            count -= kept
+            kept[:] = observed[v]
+            spare = np.flatnonzero(kept & (count > 0))
+            if odds is None:
+                kept[rng.choice(spare, lost[v], replace=False, shuffle=False)] = False
+            elif lost[v]:
+                urge = odds[v, spare] + rng.gumbel(size=len(spare))
+                kept[spare[np.argpartition(urge, -lost[v])[-lost[v] :]]] = False
+            count += kept

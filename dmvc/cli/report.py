@@ -1,0 +1,23 @@
+"""``dmvc report``: one HTML page for a run or a sweep."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dmvc.cli.console import say
+
+
+def report(
+    out: Annotated[
+        Path,
+        typer.Argument(metavar="OUT", help="The folder that dmvc cluster or dmvc trials wrote."),
+    ],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a report or figures that you have edited.")
+    ] = False,
+) -> None:
+    """Write OUT/report.html, and its figures to OUT/figures as PNG and PDF."""
+    from dmvc.report.write import write_report
+
+    say(f"wrote {write_report(out, overwrite=overwrite)}")

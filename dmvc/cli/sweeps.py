@@ -1,0 +1,175 @@
+"""The options that ``dmvc trials`` and ``dmvc audit`` share, and how both run a sweep."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dmvc.cli.console import progress_bar
+from dmvc.cli.inputs import InputOptions
+from dmvc.cli.placement import Placement
+from dmvc.cli.settings import parse_settings
+from dmvc.errors import InputError
+
+if TYPE_CHECKING:
+    from dmvc.trials.results import TrialResults
+
+SweepInputs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="INPUT...",
+        show_default=False,
+        help="A .toml sweep file; labelled .mat, .npz, .h5mu or .zarr files, each a data set; "
+        "or a table per view of one data set.",
+    ),
+]
+
+
+def _option(help: str, *flags: str, **settings: Any) -> Any:
+    panel = "What to run (lists take commas)"
+    return typer.Option(*flags, help=help, rich_help_panel=panel, show_default=False, **settings)
+
+
+@dataclass
+class SweepOptions:
+    """What a sweep runs. Each option that is given replaces the sweep file's field."""
+
+    methods: Annotated[
+        list[str] | None,
+        _option(
+            "tcgl, ciscal, tcgl-paper, ciscal-paper, best-view, concat-kmeans, concat-spectral, "
+            "averaged-graph, or import paths such as imml.cluster.NEMO.",
+            "--methods",
+            "--method",
+        ),
+    ] = None
+    rates: Annotated[list[str] | None, _option("Missing rates, such as 0.1,0.3,0.5.")] = None
+    mechanisms: Annotated[
+        list[str] | None,
+        _option(
+            "random (the default), samples, unequal or unequal:0/1/2, cohorts, mar or mar:VIEW, "
+            "mnar, file:PATH."
+        ),
+    ] = None
+    repeats: Annotated[int | None, _option("Seeds for each case (5).", min=1)] = None
+    seed: Annotated[int | None, _option("The first seed (0).", min=0)] = None
+    n_clusters: Annotated[
+        int | None, _option("Clusters (the number of classes).", "-k", "--clusters", min=2)
+    ] = None
+    settings: Annotated[
+        list[str] | None,
+        _option("Set a parameter, for METHOD or all that have it.", "--set", metavar="NAME=VALUE"),
+    ] = None
+    grid: Annotated[
+        list[str] | None,
+        _option("Try several values of it; NAME may be METHOD.NAME.", metavar="NAME=A,B"),
+    ] = None
+    feed: Annotated[
+        str | None,
+        _option("What other libraries' estimators get: views, scaled or concatenated."),
+    ] = None
+    data_dir: Annotated[
+        Path | None, _option("Where the paths to data start (the sweep file's folder).")
+    ] = None
+    retry_failed: Annotated[bool, _option("With --resume, run failed trials again.")] = False
+
+    def fields(self, default_methods: list[str] | None) -> dict[str, Any]:
+        """Return the fields of a sweep, with None for those not given."""
+        from dmvc.trials.methods import method_tables
+
+        names = split(self.methods) or default_methods
+        if names is None and (self.settings or self.grid or self.feed):
+            raise InputError("with a sweep file, --set, --grid and --feed need --methods")
+        fixed, grid = _settings(self.settings), _grid(self.grid)
+        rates = split(self.rates)
+        return {
+            "methods": names and method_tables(names, fixed, grid, self.feed),
+            "rates": rates and [_rate(rate) for rate in rates],
+            "mechanisms": split(self.mechanisms),
+            "repeats": self.repeats,
+            "seed": self.seed,
+        }
+
+
+def run(
+    inputs: list[str],
+    fields: dict[str, Any],
+    out: Path | None,
+    overwrite: bool,
+    options: SweepOptions,
+    reading: InputOptions,
+    placement: Placement,
+) -> "TrialResults":
+    """Check the whole sweep, and only then start the cluster and run it."""
+    from dmvc.trials.journal import refuse_earlier_output
+    from dmvc.trials.runner import run_sweep
+    from dmvc.trials.sources import is_sweep_file, make_sweep, name_datasets
+
+    if out:
+        refuse_earlier_output(out, placement.resume, overwrite)
+    if len(inputs) == 1 and is_sweep_file(inputs[0]):
+        if reading.keywords():
+            raise InputError("a sweep file says how to read its data: put those options there")
+        data: Any = inputs[0]
+    elif options.data_dir:
+        raise InputError("--data-dir is for a sweep file")
+    else:
+        data = {name: reading.load(paths) for name, paths in name_datasets(inputs).items()}
+    sweep = make_sweep(data, fields, options.n_clusters, options.data_dir)
+    with placement.open() as executor, progress_bar() as progress:
+        return run_sweep(
+            sweep,
+            out=out,
+            resume=placement.resume,
+            overwrite=overwrite,
+            retry_failed=options.retry_failed,
+            executor=executor,
+            memory=placement.memory,
+            store=placement.store,
+            n_threads=placement.threads,
+            progress=progress,
+        )
+
+
+def show(tables: Any) -> None:
+    """Print tables to standard output, in aligned columns."""
+    from dmvc.trials.markup import to_text
+
+    print("\n".join(map(to_text, tables)), end="")
+
+
+def split(texts: list[str] | None) -> list[str] | None:
+    """Return the items of an option that takes commas and may be repeated."""
+    if not texts:
+        return None
+    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+
+
+def _grid(texts: list[str] | None) -> dict[str, list[Any]]:
+    grid: dict[str, list[Any]] = {}
+    for text in texts or []:
+        name, _, values = text.partition("=")
+        if not (name.strip() and (items := split([values]))):
+            raise InputError(f"--grid takes NAME=VALUE,VALUE,..., not {text!r}")
+        for item in items:
+            for key, value in _settings([f"{name}={item}"]).items():
+                grid.setdefault(key, []).append(value)
+    return grid
+
+
+def _settings(texts: list[str] | None) -> dict[str, Any]:
+    """Parse NAME=VALUE as ``dmvc cluster`` does, with room for METHOD. before the name."""
+    found = {}
+    for text in texts or []:
+        owner, dot, _ = text.partition("=")[0].rpartition(".")
+        for name, value in parse_settings([text.removeprefix(owner + dot)]).items():
+            found[owner.strip() + dot + name] = value
+    return found
+
+
+def _rate(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError as error:
+        raise InputError(f"--rates takes numbers such as 0.1,0.3, not {text!r}") from error

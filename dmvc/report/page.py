@@ -1,0 +1,103 @@
+"""A report's parts, and the one self-contained page that they make."""
+
+import base64
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from dmvc import __version__
+from dmvc.report.style import styled
+from dmvc.trials.tables import Strong, Table
+
+_DPI = 150
+_CSS_PIXELS_PER_INCH = 96
+
+
+@dataclass
+class Chart:
+    """A figure, the name of its files, and a sentence on how to read it."""
+
+    name: str
+    figure: Figure
+    caption: str
+
+
+class Caution(str):
+    """A paragraph that the reader must not miss."""
+
+
+#: What a section's function yields.
+Parts = Iterator[str | Table | Chart]
+
+
+@dataclass
+class Section:
+    """A heading over paragraphs (plain text), tables and charts. An empty one is left out."""
+
+    title: str
+    parts: Iterable[str | Table | Chart]
+
+
+def render(title: str, sections: Iterable[Section]) -> dict[str, bytes]:
+    """Return the contents of ``report.html`` and of each figure's files, by relative path."""
+    files: dict[str, bytes] = {}
+    shown = []
+    for section in sections:
+        # Parts may be a generator, so that only one figure is alive at a time.
+        if parts := [_shown(part, files) for part in section.parts]:
+            shown.append({"title": section.title, "parts": parts})
+    templates = Environment(
+        loader=PackageLoader("dmvc.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.tests["strong"] = lambda cell: isinstance(cell, Strong)
+    page = templates.get_template("page.html").render(
+        title=title, sections=shown, version=__version__
+    )
+    return files | {"report.html": page.encode("utf-8", "replace")}
+
+
+def facts(title: str, rows: Iterable[Sequence[Any]]) -> Table:
+    """Return a table of names and values, with no header."""
+    return Table(title, [], [[str(name), str(value)] for name, value in rows], n_labels=2)
+
+
+def count(n: int, noun: str) -> str:
+    """Return a number with its noun, such as ``1 view`` or ``2,000 samples``."""
+    return f"{n:,} {noun}{'s' * int(n != 1)}"
+
+
+def _shown(part: str | Table | Chart, files: dict[str, bytes]) -> dict[str, Any]:
+    if isinstance(part, Table):
+        return {"kind": "table", "table": part}
+    if isinstance(part, str):
+        return {"kind": "caution" if isinstance(part, Caution) else "text", "text": part}
+    stem = base = "figures/" + re.sub(r"[^a-z0-9.]+", "-", part.name.lower()).strip("-.")[:100]
+    copies = 1
+    while f"{stem}.png" in files:
+        stem = f"{base}-{(copies := copies + 1)}"
+    files[f"{stem}.png"] = png = _saved(part.figure, "png", {})
+    files[f"{stem}.pdf"] = _saved(part.figure, "pdf", {"CreationDate": None})
+    return {
+        "kind": "chart",
+        "png": base64.b64encode(png).decode(),
+        "width": round(part.figure.get_figwidth() * _CSS_PIXELS_PER_INCH),
+        "caption": part.caption,
+        "file": f"{stem}.pdf",
+    }
+
+
+@styled
+def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=_DPI, metadata=metadata)
+    figure.set_layout_engine("none")  # laid out once, for every format
+    return buffer.getvalue()

@@ -1,0 +1,152 @@
+"""The report on one run. To add a section, write a function like these and list it in SECTIONS."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dmvc.estimators.saving import load_model
+from dmvc.io.run_folder import read_record
+from dmvc.report import run_figures as figures
+from dmvc.report.page import Caution, Chart, Parts, Section, count, facts
+from dmvc.trials.tables import METRIC_NAMES, Table, percent
+
+_CLUSTERS_LISTED = 50
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run: its folder, what its ``run.json`` says, and its fitted estimator."""
+
+    folder: Path
+    record: dict[str, Any]
+    model: Any
+
+    @classmethod
+    def read(cls, folder: Path) -> "Run":
+        """Read what ``dmvc cluster`` wrote."""
+        return cls(folder, read_record(folder), load_model(folder))
+
+    @property
+    def sampling_note(self) -> str:
+        """A sentence for the captions of figures that draw only some samples, or nothing."""
+        n = int((self.model.labels_ >= 0).sum())
+        return f" Drawn from a random {figures.MAX_SAMPLES:,} of the {n:,} samples." * (
+            n > figures.MAX_SAMPLES
+        )
+
+
+def _overview(run: Run) -> Parts:
+    model, record = run.model, run.record
+    n, incomplete = len(model.labels_), int((~model.mask_.all(axis=1)).sum())
+    yield (
+        f"{type(model).__name__} put {count(n, 'sample')} with "
+        f"{count(len(model.view_names_), 'view')} into {count(model.labels_.max() + 1, 'cluster')}. "
+        + (f"Samples that lack a view: {incomplete:,}." if incomplete else "No view is missing.")
+    )
+    for warning in record.get("warnings", ()):
+        yield Caution(f"Warning: {warning}")
+    if scores := record.get("scores"):
+        row = [percent(scores[metric]) for metric in METRIC_NAMES]
+        notes = ["Per cent. The solver never saw the classes."]
+        yield Table("Against the known classes", list(METRIC_NAMES.values()), [row], notes, 0)
+    placed = model.labels_ >= 0
+    labels = model.labels_[placed]
+    sizes = np.bincount(labels)
+    confidence, complete = (
+        np.bincount(labels, values[placed]) / np.maximum(sizes, 1)
+        for values in (model.confidence_, model.mask_.all(axis=1))
+    )
+    rows = [
+        [str(k), f"{size:,}", f"{size / n:.1%}", f"{confidence[k]:.2f}", f"{complete[k]:.0%}"]
+        for k, size in enumerate(sizes[:_CLUSTERS_LISTED])
+    ]
+    header = ["Cluster", "Samples", "Share", "Mean confidence", "With every view"]
+    notes = ["Confidence is 0 midway between two clusters' centres, and 1 at a centre."]
+    notes += [f"These are the largest of {len(sizes)} clusters."] * (len(sizes) > len(rows))
+    yield Table("Clusters", header, rows, notes)
+
+
+def _missing(run: Run) -> Parts:
+    if not run.model.mask_.all():
+        caption = (
+            "Clusters that differ mainly in which views they have may be an artefact of that. "
+            "The counts on the right are of all samples."
+        )
+        figure = figures.missing_pattern(run.model)
+        yield Chart("missing-pattern", figure, caption + run.sampling_note)
+
+
+def _graph(run: Run) -> Parts:
+    if not hasattr(run.model, "corrections_"):
+        caption = "Clear clusters are blocks on the diagonal, with little weight between them."
+        figure = figures.consensus_graph(run.model)
+        yield Chart("consensus-graph", figure, caption + run.sampling_note)
+
+
+def _parts(run: Run) -> Parts:
+    if hasattr(run.model, "corrections_"):
+        caption = (
+            "Left: the coefficients that rebuild each sample in all views, which are the consensus "
+            "graph; clear clusters are blocks on its diagonal. Middle: how much each view adds to "
+            "them for the same samples, grey where it is missing. Right: how far a sample's views "
+            "disagree."
+        )
+        figure = figures.shared_and_specific(run.model)
+        yield Chart("shared-and-specific", figure, caption + run.sampling_note)
+
+
+def _map(run: Run) -> Parts:
+    caption = (
+        "A t-SNE map of the embedding that was clustered. The solver shaped that embedding, and "
+        "t-SNE widens gaps, so islands here are no proof that the data have clusters."
+    )
+    yield Chart("map", figures.embedding_map(run.model), caption + run.sampling_note)
+
+
+def _weights(run: Run) -> Parts:
+    caption = "The dashed line is an equal share."
+    yield Chart("view-weights", figures.view_weights(run.model), caption)
+    rows = [
+        [view["name"], view["preprocess"] or "ignored", f"{view['n_observed']:,}"]
+        for view in run.record["views"]
+    ]
+    yield Table("", ["View", "Preparation", "Samples"], rows, n_labels=2)
+
+
+def _convergence(run: Run) -> Parts:
+    if run.model.history_:
+        caption = (
+            f"The solver ran {count(len(run.model.history_), 'iteration')}. The objective need not "
+            "fall at each, since its terms are reweighted as the clusters form."
+        )
+        yield Chart("convergence", figures.convergence(run.model), caption)
+
+
+def _provenance(run: Run) -> Parts:
+    record = run.record
+    yield facts("Input", [("file", path) for path in record.get("inputs", ())])
+    yield from record.get("notes", ())
+    yield facts("Parameters", record["parameters"].items())
+    yield facts("Seconds", record.get("timings", {}).items())
+    yield "Versions: " + ", ".join(f"{name} {v}" for name, v in record["versions"].items()) + "."
+
+
+#: The page, from top to bottom. A section that yields nothing is left out.
+SECTIONS: list[tuple[str, Callable[[Run], Parts]]] = [
+    ("Overview", _overview),
+    ("Missing views", _missing),
+    ("Consensus graph", _graph),
+    ("Shared and per-view parts", _parts),
+    ("Map", _map),
+    ("View weights", _weights),
+    ("Convergence", _convergence),
+    ("What was run", _provenance),
+]
+
+
+def run_sections(run: Run) -> list[Section]:
+    """Return the sections of the page, in order."""
+    return [Section(title, parts(run)) for title, parts in SECTIONS]

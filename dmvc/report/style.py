@@ -1,0 +1,70 @@
+"""The look that every figure shares. No figure touches pyplot or the caller's settings."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
+GREY = "#9aa3af"
+PAGE_INCHES = 10.0
+_MARKERS = "os^DvP<X>*h"
+_SETTINGS: Any = {
+    "text.parse_math": False,  # a $ in a user's name is a dollar sign
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "figure.titlesize": 10.5,
+    "figure.labelsize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e3e7ec",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def styled(draw: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Run a function that draws under dmvc's Matplotlib settings."""
+
+    @functools.wraps(draw)
+    def run(*args: _P.args, **keywords: _P.kwargs) -> _R:
+        with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            return draw(*args, **keywords)
+
+    return run
+
+
+def panels(
+    count: int, columns: int, width: float, height: float, margin: float = 0.5, **layout: Any
+) -> tuple[Figure, list[Axes]]:
+    """Return a figure and `count` axes of about the given inches each, in rows."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    size = (min(columns * width, PAGE_INCHES), rows * height + margin)
+    figure = Figure(figsize=size, layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **layout).flat)
+    for unused in axes[count:]:
+        unused.remove()
+    return figure, axes[:count]
+
+
+def look(index: int) -> dict[str, Any]:
+    """Return a colour and a marker, a different pair for each of the first 77 indices."""
+    return {"color": COLORS[index % len(COLORS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def short(name: Any, length: int = 36) -> str:
+    """Return a name on one line, cut in the middle if it would crowd out the figure."""
+    text = " ".join(str(name).split())
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"

@@ -1,0 +1,243 @@
+"""The ways in which views go missing in a trial, each named by a short text."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, svds
+from scipy.stats import rankdata
+
+from dmvc.data.coerce import as_dataset
+from dmvc.data.dataset import Dataset
+from dmvc.data.views import View, iter_pieces, take_rows
+from dmvc.errors import InputError
+from dmvc.trials.mask_files import read_masks
+from dmvc.trials.masks import can_lose, lose, random_mask
+
+# The sample with the highest score is e^4, about 55, times as likely to be drawn as the lowest.
+_LOG_ODDS_RANGE = 4.0
+_AXIS_ROWS = 2000
+
+
+def make_mask(data: Any, mechanism: str = "random", rate: float = 0.3, seed: int = 0) -> np.ndarray:
+    """Return the mask that a sweep uses for these data, in their own row order.
+
+    Parameters
+    ----------
+    data : Dataset, list or dict of views
+    mechanism : str
+        ``random``, ``samples``, ``unequal[:FACTOR/...]``, ``cohorts``, ``mar[:VIEW]`` or ``mnar``.
+    rate : float
+    seed : int
+
+    Returns
+    -------
+    ndarray of bool, of shape (n_samples, n_views)
+        True where a sample has a view.
+    """
+    chosen = make_mechanism(mechanism, as_dataset(data))
+    chosen.check(rate, seed)
+    return chosen.draw(rate, seed)
+
+
+class Mechanism:
+    """Draws masks for one data set. By default each view loses its share at random."""
+
+    takes_argument = False
+
+    def __init__(self, data: Dataset, argument: str) -> None:
+        self.observed = data.mask
+        self.factors = np.ones(data.n_views)
+        self.odds: np.ndarray | None = None
+
+    def rates(self, asked: Sequence[float]) -> Sequence[float]:
+        """Return the rates at which trials run, given those of the sweep."""
+        return asked
+
+    def check(self, rate: float, seed: int) -> None:
+        """Refuse a rate that cannot be drawn, and name the largest that can."""
+        if not (0 <= rate <= 1 and self._allows(rate)):
+            largest = bisect_left(range(10_001), True, key=lambda r: not self._allows(r / 1e4)) - 1
+            raise InputError(
+                f"missing rate {rate:g} is impossible: every sample keeps a view and every view a "
+                f"sample, so the rate runs from 0 to {largest / 1e4:g}"
+            )
+
+    def draw(self, rate: float, seed: int) -> np.ndarray:
+        """Return the mask for a rate that passed `check`."""
+        if self.odds is None and self.observed.all() and (self.factors == 1).all():
+            return random_mask(len(self.observed), len(self.factors), rate, seed)
+        return lose(self.observed, self._lost(rate), np.random.default_rng(seed), self.odds)
+
+    def _allows(self, rate: float) -> bool:
+        return can_lose(self.observed, self._lost(rate))
+
+    def _lost(self, rate: float) -> np.ndarray:
+        return np.round(rate * self.factors * self.observed.sum(axis=0)).astype(int)
+
+
+class _Unequal(Mechanism):
+    """Each view's rate is the trial's times a factor."""
+
+    takes_argument = True
+
+    def __init__(self, data: Dataset, argument: str) -> None:
+        super().__init__(data, argument)
+        hint = f"give {data.n_views} factors of 0 or more, one per view, as in unequal:0/1/2"
+        try:
+            given = np.array(argument.split("/"), float) if argument else None
+        except ValueError as error:
+            raise InputError(hint) from error
+        self.factors = np.linspace(0.5, 1.5, data.n_views) if given is None else given
+        if len(self.factors) != data.n_views or not all(0 <= f < 1e6 for f in self.factors):
+            raise InputError(hint)
+
+
+class _OnAnotherView(Mechanism):
+    """Missing at random: one view stays whole, and its values decide who loses the others."""
+
+    takes_argument = True
+
+    def __init__(self, data: Dataset, argument: str) -> None:
+        super().__init__(data, argument)
+        if argument and argument not in data.view_names:
+            raise InputError(f"there is no view {argument!r}; the views are {data.view_names}")
+        if data.n_views == 1:
+            raise InputError("one view cannot go missing according to another: there is only one")
+        cause = data.view_names.index(argument) if argument else 0
+        self.factors[cause] = 0
+        odds = _log_odds(data.views[cause], self.observed[:, cause])
+        self.odds = np.repeat(odds[:, None], data.n_views, axis=1)
+
+
+class _OnOwnValues(Mechanism):
+    """Missing not at random: the values that go missing decide that they do."""
+
+    def __init__(self, data: Dataset, argument: str) -> None:
+        super().__init__(data, argument)
+        self.odds = np.column_stack(list(map(_log_odds, data.views, self.observed.T)))
+
+
+class _Samples(Mechanism):
+    """The rate is the share of samples that lose views; each keeps any proper subset."""
+
+    def draw(self, rate: float, seed: int) -> np.ndarray:
+        rng = np.random.default_rng(seed)
+        able = np.flatnonzero(self.observed.sum(axis=1) > 1)
+        rows = rng.choice(able, round(rate * len(able)), replace=False)
+        mask = self.observed.copy()
+        while len(rows):
+            had = self.observed[rows]
+            mask[rows] = kept = had & (rng.random(had.shape) < 0.5)
+            rows = rows[~kept.any(axis=1) | (kept == had).all(axis=1)]
+        return mask
+
+    def _allows(self, rate: float) -> bool:
+        return rate == 0 or bool((self.observed.sum(axis=1) > 1).any())
+
+
+class _Cohorts(Mechanism):
+    """One cohort lacks the first half of the views, another the rest; the remainder links them."""
+
+    def __init__(self, data: Dataset, argument: str) -> None:
+        super().__init__(data, argument)
+        self.half = (data.n_views + 1) // 2
+        first, second = np.hsplit(self.observed, [self.half])
+        self.links = np.flatnonzero(first.any(axis=1) & second.any(axis=1))
+
+    def draw(self, rate: float, seed: int) -> np.ndarray:
+        rows, size = np.random.default_rng(seed).permutation(self.links), self._size(rate)
+        mask = self.observed.copy()
+        mask[rows[:size], : self.half] = False
+        mask[rows[size : 2 * size], self.half :] = False
+        return mask
+
+    def _allows(self, rate: float) -> bool:
+        return rate == 0 or (len(self.links) > 0 and 2 * self._size(rate) <= len(self.links))
+
+    def _size(self, rate: float) -> int:
+        return round(rate * len(self.links))
+
+
+class FromFile(Mechanism):
+    """The user's mask, or a stack with one for each seed. Its rate is what it hides."""
+
+    takes_argument = True
+
+    def __init__(self, data: Dataset, argument: str) -> None:
+        super().__init__(data, argument)
+        self.masks = read_masks(Path(argument), data) & self.observed
+        emptied = np.argwhere(self.observed.any(axis=1) & ~self.masks.any(axis=2))
+        if len(emptied):
+            raise InputError(
+                f"{argument} leaves sample {data.ids[emptied[0, 1]]} with no view (1 is observed)"
+            )
+
+    def rates(self, asked: Sequence[float]) -> Sequence[float]:
+        """Return the one rate that the file has."""
+        return [round(float(1 - self.masks.mean() / self.observed.mean()), 4)]
+
+    def check(self, rate: float, seed: int) -> None:
+        """Refuse a seed for which a stack has no mask."""
+        if 1 < len(self.masks) <= seed:
+            raise InputError(f"it has masks for seeds 0 to {len(self.masks) - 1}, not for {seed}")
+
+    def draw(self, rate: float, seed: int) -> np.ndarray:
+        """Return the seed's mask."""
+        return self.masks[seed % len(self.masks)]
+
+
+_KINDS: dict[str, type[Mechanism]] = {
+    "random": Mechanism,
+    "samples": _Samples,
+    "unequal": _Unequal,
+    "cohorts": _Cohorts,
+    "mar": _OnAnotherView,
+    "mnar": _OnOwnValues,
+    "file": FromFile,
+}
+
+
+def make_mechanism(text: str, data: Dataset, folder: Path = Path()) -> Mechanism:
+    """Return the mechanism that ``KIND`` or ``KIND:ARGUMENT`` names. Files start at `folder`."""
+    name, _, argument = text.partition(":")
+    kind = _KINDS.get(name.lower())
+    if kind is None:
+        raise InputError(f"unknown mechanism {name!r}; choose from {', '.join(_KINDS)}")
+    if argument and not kind.takes_argument:
+        raise InputError(f"{name} takes nothing after the colon")
+    return kind(data, str(folder / argument) if kind is FromFile else argument)
+
+
+def _log_odds(view: View, observed: np.ndarray) -> np.ndarray:
+    """Rank samples along the view's first principal axis. Those without it are in the middle."""
+    rows = np.flatnonzero(observed)
+    odds = np.zeros(len(observed))
+    if len(rows) > 1:
+        axis = _first_axis(_numbers(take_rows(view, rows[:: -(-len(rows) // _AXIS_ROWS)])))
+        scores = np.concatenate([_numbers(piece) @ axis for _, piece in iter_pieces(view)])
+        odds[rows] = _LOG_ODDS_RANGE * ((rankdata(scores[rows]) - 0.5) / len(rows) - 0.5)
+    return odds
+
+
+def _first_axis(rows: Any) -> np.ndarray:
+    mean = np.asarray(rows.mean(axis=0)).ravel()
+    if rows.shape[1] == 1 or abs(rows[1:] - rows[:-1]).sum() == 0:
+        return np.ones(rows.shape[1])
+    centred = LinearOperator(
+        rows.shape,
+        matvec=lambda x: rows @ x.ravel() - mean @ x.ravel(),
+        rmatvec=lambda y: rows.T @ y.ravel() - mean * y.sum(),
+        dtype=float,
+    )
+    axis = svds(centred, k=1, rng=0)[2][0]
+    return axis * np.sign(axis[np.abs(axis).argmax()])
+
+
+def _numbers(rows: Any) -> Any:
+    rows = rows.astype(float)
+    values = rows if isinstance(rows, np.ndarray) else rows.data
+    values[~np.isfinite(values)] = 0
+    return rows

@@ -1,0 +1,248 @@
+"""Run a sweep."""
+
+import hashlib
+import os
+import socket
+import tempfile
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from dmvc.blocks.engine import Progress
+from dmvc.blocks.placement import open_site
+from dmvc.blocks.stores import remove_tree
+from dmvc.errors import DataWarning, RunError
+from dmvc.trials.journal import key_of, open_journal, read_records, refuse_earlier_output
+from dmvc.trials.outputs import live_table, write_tables
+from dmvc.trials.placing import Placer
+from dmvc.trials.results import TrialResults, load_trials
+from dmvc.trials.sources import make_sweep
+from dmvc.trials.sweep import Sweep, Trial
+from dmvc.trials.trial import Job
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def run_trials(
+    data: Any,
+    *,
+    methods: Sequence[Any] | None = None,
+    rates: Sequence[float] | None = None,
+    mechanisms: Sequence[str] | None = None,
+    orders: Sequence[str] | None = None,
+    repeats: int | None = None,
+    seed: int | None = None,
+    n_clusters: int | None = None,
+    reference: str | None = None,
+    data_dir: str | os.PathLike | None = None,
+    out: str | os.PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    retry_failed: bool = False,
+    executor: str = "auto",
+    memory: str | int | None = None,
+    store: str | None = None,
+    n_threads: int | None = None,
+    progress: Progress | None = None,
+) -> TrialResults:
+    """Score methods on labelled data from which views are removed, and return the tables.
+
+    Parameters
+    ----------
+    data : Dataset, path, list of paths, or dict of these by name
+        Data with labels; or the path of a TOML sweep file, whose fields the keywords replace.
+    methods : list, default ["tcgl", "concat-kmeans", "concat-spectral"]
+        Names, import paths, estimator classes or unfitted estimators; or dicts with the key
+        ``method`` and any of ``name``, ``set``, ``grid``, ``ablations``, ``feed``, ``datasets``
+        and ``rates``. The sweep gives each its ``n_clusters`` and ``random_state``.
+    rates : list of float, default [0, 0.1, 0.3]
+    mechanisms : list of str, default ["random"]
+        From ``random``, ``samples``, ``unequal[:FACTOR/...]``, ``cohorts``, ``mar[:VIEW]``,
+        ``mnar`` and ``file:PATH``.
+    orders : list of str, default ["shuffled"]
+        From ``shuffled``, ``sorted`` (by class) and ``given``.
+    repeats, seed : int, default 5 and 0
+        The seeds are ``seed`` to ``seed + repeats - 1``. Each decides a mask, a row order and
+        the estimator's ``random_state``.
+    n_clusters : int, optional
+        The default is each data set's number of classes.
+    reference : str, optional
+        The method that the others are tested against. The default is the first.
+    data_dir : path, optional
+        Where relative paths to data start. The default is the sweep file's folder.
+    out : path, optional
+        A folder in which each result is saved as it arrives, and the tables at the end.
+    resume, overwrite : bool
+        Run only what `out` lacks; or start it again.
+    retry_failed : bool
+        On resuming, run the trials that failed again too.
+    executor, memory, store, n_threads
+        As for the estimators. On a cluster, each small trial is one task.
+    progress : callable, optional
+        Called with ``(stage, done, total)``.
+
+    Returns
+    -------
+    TrialResults
+    """
+    fields = {
+        "methods": methods,
+        "rates": rates,
+        "mechanisms": mechanisms,
+        "orders": orders,
+        "repeats": repeats,
+        "seed": seed,
+        "reference": reference,
+    }
+    return run_sweep(
+        make_sweep(data, fields, n_clusters, data_dir),
+        out=out,
+        resume=resume,
+        overwrite=overwrite,
+        retry_failed=retry_failed,
+        executor=executor,
+        memory=memory,
+        store=store,
+        n_threads=n_threads,
+        progress=progress,
+    )
+
+
+def audit_order(data: Any, methods: Any = "tcgl", **options: Any) -> pd.DataFrame:
+    """Run methods on class-sorted and on shuffled rows, and judge the gap in ACC.
+
+    Parameters
+    ----------
+    data, methods, **options
+        As for `run_trials`. The default rate is 0.3.
+
+    Returns
+    -------
+    DataFrame
+        A row per data set, method and rate, whose ``verdict`` is "flagged", "clear" or
+        "inconclusive".
+    """
+    options = {"rates": [0.3]} | options
+    return run_trials(data, methods=methods, orders=["shuffled", "sorted"], **options).audit
+
+
+def run_sweep(
+    sweep: Sweep,
+    *,
+    out: str | os.PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    retry_failed: bool = False,
+    executor: str = "auto",
+    memory: str | int | None = None,
+    store: str | None = None,
+    n_threads: int | None = None,
+    progress: Progress | None = None,
+) -> TrialResults:
+    """Run a checked sweep. `run_trials` describes the keywords."""
+    with ExitStack() as stack:
+        folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="dmvc-")))
+        refuse_earlier_output(folder, resume, overwrite)
+        site = stack.enter_context(open_site(executor, memory, n_threads))
+        client, budget = site.client, site.budget // site.threads if site.client else site.budget
+        journal = stack.enter_context(open_journal(folder, sweep, resume, overwrite))
+        owner = hashlib.sha256(f"{socket.gethostname()}{folder.resolve()}".encode()).hexdigest()[
+            :12
+        ]
+        work = (
+            f"{str(store).rstrip('/')}/trials-{owner}" if store else str(folder.resolve() / ".work")
+        )
+        if not resume:
+            remove_tree(work)
+        placer = Placer(
+            sweep,
+            whole={"executor": "local", "memory": budget, "n_threads": 1 if client else n_threads},
+            blocks={"executor": executor, "memory": memory, "n_threads": n_threads, "resume": True},
+            store=work,
+        )
+        saved = {key_of(r) for r in read_records(folder) if not (retry_failed and r["error"])}
+
+        def pending() -> Iterator[Trial]:
+            every = (trial for name in sweep.subjects for trial in sweep.trials(name))
+            return (trial for trial in every if key_of(trial.identity()) not in saved)
+
+        total = sum(1 for _ in pending()) if saved else sweep.n_trials
+        skipped = f" ({sweep.n_trials - total:,} saved earlier)" if total < sweep.n_trials else ""
+        stage, tell = f"running {total:,} trials{skipped}", progress or (lambda *_: None)
+        tell(stage, 0, max(total, 1))
+        records = closing(_records(pending(), placer, client, owner))
+        with live_table(folder) as add_row, records as arriving:
+            for done, record in enumerate(arriving, 1):
+                journal.add(record)
+                add_row(record)
+                tell(stage, done, total)
+        remove_tree(work)
+        journal.finish()
+        results = load_trials(folder)
+        write_tables(folder, results)
+    _raise_concerns(results)
+    return results
+
+
+def _records(
+    trials: Iterator[Trial], placer: Placer, client: "Client | None", owner: str
+) -> Generator[dict[str, Any], None, None]:
+    """Yield a record for each trial: the small ones side by side, then the large ones in turn."""
+    sweep = placer.sweep
+    refused: list[dict[str, Any]] = []
+    large: list[Job] = []
+
+    def small_jobs() -> Iterator[Job]:
+        for trial in trials:
+            try:
+                job = placer.job(trial)
+            except Exception as error:
+                refused.append(Job(trial, sweep.methods[trial.method]).record(error))
+                continue
+            if job.scratch:
+                large.append(job)
+            else:
+                yield job
+
+    if client:
+        from dmvc.trials.dispatch import Dispatcher  # Dask's client takes a second to import
+
+        yield from Dispatcher(client, sweep.subjects, owner).run(small_jobs())
+    else:
+        loaded = lru_cache(1)(lambda name: sweep.subjects[name].loaded())
+        yield from (job.run(loaded(job.trial.dataset)) for job in small_jobs())
+    yield from refused
+    for job in large:
+        yield job.run(sweep.subjects[job.trial.dataset])
+        remove_tree(str(job.scratch))
+
+
+def _raise_concerns(results: TrialResults) -> None:
+    trials, concerns = results.trials, []
+    failed = trials[trials["error"] != ""]
+    if len(failed):
+        first = failed.iloc[0]
+        cause = f"{first['method']} on {first['dataset']}: {first['error']}"
+        if len(failed) == len(trials):
+            raise RunError(f"every trial failed; the first was {cause}")
+        concerns.append(
+            f"{len(failed)} of {len(trials)} trials failed (--resume --retry-failed runs them "
+            f"again); the first was {cause}"
+        )
+    for method, part in trials.groupby("method", sort=False):
+        if len(warned := part.loc[part["warnings"] != "", "warnings"]):
+            concerns.append(
+                f"{method} warned in {len(warned)} of {len(part)} trials: {warned.iloc[0]}"
+            )
+    if len(results.versions) > 1:
+        concerns.append(
+            f"the trials ran on several versions of dmvc: {', '.join(results.versions)}"
+        )
+    for concern in concerns:
+        warnings.warn(concern, DataWarning, stacklevel=4)

@@ -1,0 +1,135 @@
+"""Means, paired tests and the order audit, from a table with a row per trial."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from dmvc.trials.metrics import METRICS
+
+CONDITION = ["dataset", "mechanism", "order", "rate"]
+ALPHA = 0.05
+#: The data set of a comparison in which each pair is one data set's two means.
+ACROSS = "(across data sets)"
+AUDIT_TOLERANCE, AUDIT_MARGIN, AUDIT_LEVEL = 0.02, 0.05, 0.99
+_EXACT_PAIRS = 200
+
+
+def by_setting(trials: pd.DataFrame) -> pd.DataFrame:
+    """Return the mean and sample deviation over seeds, for every point of every grid."""
+    spread = {f"{m}_{how}": (m, how) for m in METRICS for how in ("mean", "std")}
+    groups = trials.groupby([*CONDITION, "method", "setting"], sort=False)
+    table = groups.agg(
+        n=("acc", "count"),
+        failed=("acc", "size"),
+        **spread,
+        seconds_mean=("seconds", "mean"),
+        seconds_median=("seconds", "median"),
+    )
+    return table.assign(failed=table["failed"] - table["n"]).reset_index()
+
+
+def at_best_setting(grid: pd.DataFrame) -> pd.DataFrame:
+    """Keep each method's setting with the highest mean ACC, and mark it if there was a choice.
+
+    All four scores come from that one setting. Settings that finished more seeds go first, or
+    one that fails on hard masks would win on the easy ones.
+    """
+    keys = [*CONDITION, "method"]
+    groups = grid.groupby(keys, sort=False)["acc_mean"]
+    marked = grid.assign(
+        label_tuned=groups.transform("size") > 1,
+        n_settings=groups.transform("size"),
+        acc_grid_median=groups.transform("median"),
+    )
+    ranked = marked.sort_values(["n", "acc_mean"], ascending=False, kind="stable")
+    return ranked.drop_duplicates(keys).sort_index().reset_index(drop=True)
+
+
+def compare(trials: pd.DataFrame, summary: pd.DataFrame, reference: str) -> pd.DataFrame:
+    """Test the reference against each other method: over seeds, and over data sets.
+
+    Holm's correction covers all rates and methods of one data set, mechanism, order and score.
+    """
+    keys = [*CONDITION, "method", "setting"]
+    rows = list(_tests(trials.merge(summary[keys], on=keys), "seed", reference))
+    means = summary.rename(columns={f"{m}_mean": m for m in METRICS})
+    across = means.assign(pair=means["dataset"], dataset=ACROSS)
+    rows += [row for row in _tests(across, "pair", reference) if row[7] > 1]
+    columns = [*CONDITION, "reference", "method", "metric", "n_pairs", "difference", "p"]
+    table = pd.DataFrame(rows, columns=columns).astype({"p": float, "n_pairs": int})
+    family = table.groupby(["dataset", "mechanism", "order", "metric"], sort=False)["p"]
+    table["p_holm"] = family.transform(holm)
+    table["significant"] = table["p_holm"] < ALPHA
+    # The least that p_holm could be: if every pair of every test had pointed one way.
+    table["p_floor"] = np.minimum(family.transform("size") * 2.0 ** (1 - table["n_pairs"]), 1)
+    return table
+
+
+def wilcoxon(differences: np.ndarray) -> float:
+    """Return the two-sided p-value of the signed-rank test, exact also with ties.
+
+    Scores are counts over n, so ties are the rule, and then SciPy either enumerates every
+    assignment of signs (a second for 13 pairs) or approximates.
+    """
+    differences = np.round(differences, 12)
+    differences = differences[differences != 0]
+    if len(differences) > _EXACT_PAIRS:
+        return float(stats.wilcoxon(differences).pvalue)
+    ranks = (2 * stats.rankdata(np.abs(differences))).astype(int)
+    chance = np.zeros(ranks.sum() + 1)
+    chance[0] = 1
+    for rank in ranks:
+        chance = (chance + np.roll(chance, rank)) / 2
+    smaller = min(ranks[differences > 0].sum(), ranks[differences < 0].sum())
+    return float(min(2 * chance[: smaller + 1].sum(), 1))
+
+
+def holm(p_values: Any) -> np.ndarray:
+    """Return Holm's adjusted p-values, which hold the chance of any false finding at the level."""
+    p_values = np.asarray(p_values, float)
+    order = np.argsort(p_values)
+    stepped = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(stepped, 1)[np.argsort(order)]
+
+
+def order_gaps(trials: pd.DataFrame, summary: pd.DataFrame) -> pd.DataFrame:
+    """Pair each trial on class-sorted rows with its twin on shuffled rows, and judge the gap.
+
+    A method with a grid is judged at its best setting on sorted rows: the one a paper would print.
+    """
+    keys = ["dataset", "mechanism", "rate", "method", "setting"]
+    picked = summary.loc[summary["order"] == "sorted", [*keys, "label_tuned"]]
+    done = trials.dropna(subset="acc").merge(picked, on=keys)
+    sides = [done[done["order"] == order] for order in ("sorted", "shuffled")]
+    twins = sides[0].merge(sides[1], on=[*keys, "label_tuned", "seed"], suffixes=("", "_shuffled"))
+    rows = []
+    for case, pairs in twins.groupby([*keys, "label_tuned"], sort=False):
+        gaps = (pairs["acc"] - pairs["acc_shuffled"]).to_numpy()
+        gap, n = gaps.mean(), len(gaps)
+        half = stats.t.ppf((1 + AUDIT_LEVEL) / 2, n - 1) * stats.sem(gaps) if n > 1 else np.nan
+        means = pairs["acc"].mean(), pairs["acc_shuffled"].mean()
+        rows.append((*case, n, *means, gap, gap - half, gap + half, _verdict(gap, half)))
+    scores = ["n_pairs", "acc_sorted", "acc_shuffled", "gap", "gap_low", "gap_high", "verdict"]
+    return pd.DataFrame(rows, columns=[*keys, "label_tuned", *scores])
+
+
+def _verdict(gap: float, half_width: float) -> str:
+    if abs(gap) > AUDIT_TOLERANCE and abs(gap) > half_width:
+        return "flagged"
+    if abs(gap) <= AUDIT_TOLERANCE and abs(gap) + half_width <= AUDIT_MARGIN:
+        return "clear"
+    return "inconclusive"
+
+
+def _tests(table: pd.DataFrame, pair: str, reference: str) -> Iterator[tuple[Any, ...]]:
+    done = table.dropna(subset="acc")
+    ours = done.loc[done["method"] == reference, [*CONDITION, pair, *METRICS]]
+    rivals = done[done["method"] != reference]
+    pairs = rivals.merge(ours, on=[*CONDITION, pair], suffixes=("", "_reference"))
+    for (*condition, method), group in pairs.groupby([*CONDITION, "method"], sort=False):
+        for metric in METRICS:
+            lead = (group[f"{metric}_reference"] - group[metric]).to_numpy()
+            yield *condition, reference, method, metric, len(lead), lead.mean(), wilcoxon(lead)

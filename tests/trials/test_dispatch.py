@@ -1,0 +1,67 @@
+import pandas as pd
+import pytest
+import zarr
+from distributed import Client, LocalCluster
+
+import dmvc
+from dmvc.data.stored import write_view
+from tests.trials.toys import Scripted, blobs
+
+
+@pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
+def test_results_do_not_depend_on_the_workers_and_nothing_stays_on_them(dask_address):
+    sweep = {
+        "data": {"a": blobs(noise=2), "b": blobs(noise=2, seed=1)},
+        "methods": ["tcgl", "concat-spectral", {"method": Scripted, "set": {"trouble": "throw"}}],
+        "mechanisms": ["random", "mnar"],
+        "rates": [0.3],
+        "repeats": 2,
+    }
+    here, there = (dmvc.run_trials(**sweep, executor=e).trials for e in ("local", dask_address))
+    assert here["acc"].count() == 20
+    pd.testing.assert_frame_equal(here.drop(columns="seconds"), there.drop(columns="seconds"))
+    with Client(dask_address, set_as_default=False) as client:
+        plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
+    assert "dmvc-trials" not in str(plugins)
+
+
+def test_a_trial_that_kills_its_worker_takes_no_other_trial_with_it():
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=1, scheduler_kwargs={"allowed_failures": 0}, **local) as cluster,
+        pytest.warns(dmvc.DataWarning, match="1 of 4 trials failed.*worker died"),
+    ):
+        results = dmvc.run_trials(
+            blobs(),
+            methods=[{"method": Scripted, "set": {"trouble": "crash"}}],
+            rates=[0],
+            repeats=4,
+            executor=cluster.scheduler_address,
+        )
+    assert results.trials["acc"].isna().tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize("where", ["local", "dask"])
+def test_a_trial_too_large_for_a_worker_uses_the_block_solver(tmp_path, dask_address, where):
+    data, group = blobs(n=500, noise=2), zarr.open_group(tmp_path / "in.zarr", mode="w")
+    stored = data.replace(views=[write_view(group, f"x{v}", x) for v, x in enumerate(data.views)])
+    method = {"method": "tcgl", "set": {"max_iter": 2}}
+    sweep = {"methods": [method], "rates": [0.3], "repeats": 1}
+    whole = dmvc.run_trials(data, **sweep, executor="local").trials
+    memory = dmvc.TCGL(3, executor="local").plan(data).state_bytes * 2
+    assert not dmvc.TCGL(3, memory=memory, executor="local").plan(data).fits_in_memory
+    sweep |= {"executor": dask_address if where == "dask" else "local", "memory": memory}
+    stores = []
+
+    def look(stage, done, total):
+        stores.extend(path.name for path in tmp_path.glob("store/*/*/*"))
+
+    large = dmvc.run_trials(stored, **sweep, store=tmp_path / "store", progress=look).trials
+    assert "view0" in stores
+    assert large["ari"].item() == pytest.approx(whole["ari"].item(), abs=0.01)
+    assert not list((tmp_path / "store").iterdir())
+
+
+def test_a_baseline_that_cannot_fit_is_recorded_and_not_tried():
+    with pytest.raises(dmvc.RunError, match="holds the data in memory"):
+        dmvc.run_trials(blobs(), methods=["concat-kmeans"], memory="10kB", executor="local")
