@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,11 +63,6 @@ def render(title: str, sections: Iterable[Section]) -> dict[str, bytes]:
         title=title, sections=shown, version=__version__
     )
     return files | {"report.html": page.encode("utf-8", "replace")}
-
-
-def facts(title: str, rows: Iterable[Sequence[Any]]) -> Table:
-    """Return a table of names and values, with no header."""
-    return Table(title, [], [[str(name), str(value)] for name, value in rows], n_labels=2)
 
 
 def count(n: int, noun: str) -> str:

@@ -78,13 +78,15 @@ def embedding_map(model: Any, max_samples: int = MAX_SAMPLES) -> Figure:
     figure, (left, right) = panels(2, 2, 5, 3.9)
     dots: dict[str, Any] = {"s": np.clip(9000 / len(rows), 5, 30), "linewidths": 0}
     palette = np.array(mpl.colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
-    left.scatter(*points.T, c=palette[labels % len(palette)], **dots)
+    left.scatter(points[:, 0], points[:, 1], c=palette[labels % len(palette)], **dots)
     halo = [withStroke(linewidth=2.5, foreground="white")]
     for cluster in np.unique(labels) if labels.max() < _NAMED_CLUSTERS else ():
         own = points[labels == cluster]
         x, y = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()]
         left.text(x, y, str(cluster), ha="center", va="center", weight="bold", path_effects=halo)
-    sure = right.scatter(*points.T, c=model.confidence_[rows], vmin=0, vmax=1, **dots)
+    sure = right.scatter(
+        points[:, 0], points[:, 1], c=model.confidence_[rows], vmin=0, vmax=1, **dots
+    )
     figure.colorbar(sure, ax=right, label="confidence", shrink=0.8)
     for ax, title in ((left, "By cluster"), (right, "By confidence")):
         ax.set(title=title, xticks=[], yticks=[])

@@ -10,7 +10,7 @@ import numpy as np
 from dmvc.estimators.saving import load_model
 from dmvc.io.run_folder import read_record
 from dmvc.report import run_figures as figures
-from dmvc.report.page import Caution, Chart, Parts, Section, count, facts
+from dmvc.report.page import Caution, Chart, Parts, Section, count
 from dmvc.trials.tables import METRIC_NAMES, Table, percent
 
 _CLUSTERS_LISTED = 50
@@ -43,14 +43,15 @@ def _overview(run: Run) -> Parts:
     n, incomplete = len(model.labels_), int((~model.mask_.all(axis=1)).sum())
     yield (
         f"{type(model).__name__} put {count(n, 'sample')} with "
-        f"{count(len(model.view_names_), 'view')} into {count(model.labels_.max() + 1, 'cluster')}. "
+        f"{count(len(model.view_names_), 'view')} into "
+        f"{count(model.labels_.max() + 1, 'cluster')}. "
         + (f"Samples that lack a view: {incomplete:,}." if incomplete else "No view is missing.")
     )
     for warning in record.get("warnings", ()):
         yield Caution(f"Warning: {warning}")
     if scores := record.get("scores"):
         row = [percent(scores[metric]) for metric in METRIC_NAMES]
-        notes = ["Per cent. The solver never saw the classes."]
+        notes = ["Per cent."]
         yield Table("Against the known classes", list(METRIC_NAMES.values()), [row], notes, 0)
     placed = model.labels_ >= 0
     labels = model.labels_[placed]
@@ -127,11 +128,16 @@ def _convergence(run: Run) -> Parts:
 
 def _provenance(run: Run) -> Parts:
     record = run.record
-    yield facts("Input", [("file", path) for path in record.get("inputs", ())])
-    yield from record.get("notes", ())
-    yield facts("Parameters", record["parameters"].items())
-    yield facts("Seconds", record.get("timings", {}).items())
-    yield "Versions: " + ", ".join(f"{name} {v}" for name, v in record["versions"].items()) + "."
+    rows = [["Input", path] for path in record.get("inputs", ())]
+    rows += [["Note", note] for note in record.get("notes", ())]
+    for title, key, joint in (
+        ("Parameters", "parameters", "="),
+        ("Seconds", "timings", " "),
+        ("Versions", "versions", " "),
+    ):
+        pairs = record.get(key, {}).items()
+        rows.append([title, ", ".join(f"{name}{joint}{value}" for name, value in pairs)])
+    yield Table("", [], rows, n_labels=2)
 
 
 #: The page, from top to bottom. A section that yields nothing is left out.

@@ -205,7 +205,7 @@ def _heat_map(ax: Axes, acc: pd.Series, y: pd.Series, x: pd.Series, limits: tupl
     image = ax.imshow(cells, vmin=limits[0], vmax=limits[1], origin="lower", aspect="auto")
     for row, column in np.argwhere(~np.isnan(cells) & (cells.size <= _ANNOTATED_CELLS)):
         value = cells[row, column]
-        ink = "black" if image.norm(value) > 0.6 else "white"
+        ink = "black" if value > 0.4 * limits[0] + 0.6 * limits[1] else "white"
         ax.text(column, row, f"{value:.1f}", ha="center", va="center", size=7.5, color=ink)
     ax.set_xticks(range(len(x_ticks)), [short(value_text(tick), 10) for tick in x_ticks])
     ax.set_yticks(range(len(y_ticks)), [short(value_text(tick), 10) for tick in y_ticks])

@@ -69,7 +69,7 @@ def lose(
     pattern, quota = plan
     rows = rng.permutation(len(observed))
     rows = rows[np.argsort(pattern[rows], kind="stable")]
-    rows = rows[observed.any(axis=1)[rows]]
+    rows = rows[observed[rows].any(axis=1)]
     mask = np.zeros(observed.T.shape, bool)
     mask[np.repeat(np.indices(quota.shape)[1].ravel(), quota.ravel()), rows] = True
     _mix(mask, observed.T, lost, rng, None if odds is None else odds.T)

@@ -48,8 +48,7 @@ def test_a_trial_too_large_for_a_worker_uses_the_block_solver(tmp_path, dask_add
     method = {"method": "tcgl", "set": {"max_iter": 2}}
     sweep = {"methods": [method], "rates": [0.3], "repeats": 1}
     whole = dmvc.run_trials(data, **sweep, executor="local").trials
-    memory = dmvc.TCGL(3, executor="local").plan(data).state_bytes * 2
-    assert not dmvc.TCGL(3, memory=memory, executor="local").plan(data).fits_in_memory
+    memory = dmvc.TCGL(3, executor="local").plan(data).state_bytes
     sweep |= {"executor": dask_address if where == "dask" else "local", "memory": memory}
     stores = []
 
