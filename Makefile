@@ -1,0 +1,53 @@
+# Each target sets up what it needs. Choose an interpreter with: make test PYTHON=python3.12
+
+NEW_ENOUGH := import sys; assert sys.version_info >= (3, 11); print("%d.%d" % sys.version_info[:2])
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c '$(NEW_ENOUGH)' >/dev/null 2>&1 && echo $$python && break; done)
+VERSION := $(shell $(or $(PYTHON),false) -c '$(NEW_ENOUGH)' 2>/dev/null)
+ifeq ($(VERSION),)
+$(error dmvc needs Python 3.11 or later; name one with PYTHON=/path/to/python)
+endif
+
+VENV ?= .venv-$(VERSION)
+LOCK := requirements-dev.lock
+INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --constraint $(LOCK)
+
+.PHONY: help demo test lint lock clean
+
+help:
+	@echo "make demo    cluster handwritten digits that lack some views"
+	@echo "make test    run the tests (ARGS=... goes to pytest)"
+	@echo "make lint    run ruff and mypy"
+	@echo "make lock    bring $(LOCK) in line with pyproject.toml (ARGS=--upgrade renews it)"
+	@echo "make clean   delete $(VENV)"
+
+demo: $(VENV)/.runtime
+	$(VENV)/bin/dmvc demo
+
+test: $(VENV)/.dev
+	$(VENV)/bin/python -m pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+lock: $(VENV)/.created
+	$(INSTALL) uv
+	$(VENV)/bin/uv pip compile pyproject.toml --quiet --extra dev --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make lock" --output-file $(LOCK) $(ARGS)
+
+clean:
+	rm -rf $(VENV)
+
+$(VENV)/.created:
+	$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+$(VENV)/.runtime: $(VENV)/.created pyproject.toml $(LOCK)
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.created pyproject.toml $(LOCK)
+	$(INSTALL) --editable ".[dev]"
+	@touch $@ $(VENV)/.runtime
