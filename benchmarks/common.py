@@ -1,0 +1,109 @@
+"""What several benchmarks need: clocks, peak memory, the public data, and planted data."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# A process inherits its parent's peak memory, so a small one stands between this and the command.
+_WATCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, used = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as file:
+    print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss, file=file)
+sys.exit(status != 0)
+"""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a finished process took, and what it printed."""
+
+    seconds: float
+    cpu_seconds: float
+    #: The peak resident memory of the largest single process, interpreter included.
+    peak_bytes: int
+    output: str
+
+
+def data_folder() -> Path:
+    """Return the folder of public benchmark files, which DMVC_DATA names."""
+    folder = Path(os.environ.get("DMVC_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        sys.exit("set DMVC_DATA to the folder of the public benchmark files")
+    return folder
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """Return the wall-clock seconds of one call, and its result."""
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def median_seconds(works: dict[str, Callable[[], Any]], repeats: int = 5) -> dict[str, float]:
+    """Time warm calls in turn, so that a drift in the machine's speed leaves their ratios alone."""
+    rounds = [[timed(work)[0] for work in works.values()] for _ in range(repeats + 1)]
+    return dict(zip(works, map(float, np.median(rounds[1:], axis=0)), strict=True))
+
+
+def run_python(*arguments: Any) -> Usage:
+    """Run ``python arguments...`` on this checkout in a fresh process, and measure it."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    with tempfile.NamedTemporaryFile("r") as figures:
+        command = [sys.executable, "-S", "-c", _WATCHER, figures.name, sys.executable]
+        done = subprocess.run(
+            [*command, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            env=os.environ | {"PYTHONPATH": path},
+        )
+        if done.returncode:
+            sys.exit(done.stderr)
+        seconds, cpu_seconds, peak = map(float, figures.read().split())
+    return Usage(
+        seconds, cpu_seconds, int(peak) * (1 if sys.platform == "darwin" else 1024), done.stdout
+    )
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Print a Markdown table."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+
+
+def meets(name: str, value: float, *, least: float = -np.inf, most: float = np.inf) -> bool:
+    """Print a figure beside its target, and tell whether it meets it."""
+    met = least <= value <= most
+    target = f"at least {least:g}" if least > -np.inf else f"at most {most:g}"
+    print(f"{name}: {value:.2f} ({target}): {'met' if met else 'MISSED'}")
+    return met
+
+
+def planted_store(path: Path, n_samples: int, seed: int = 0) -> Path:
+    """Write ten Gaussian clusters in three 32-column views, at missing rate 0.3, as a store.
+
+    Noise has deviation 1 and the centres 0.8, so neighbouring clusters overlap in any one view.
+    """
+    import dmvc
+    from dmvc.trials.masks import random_mask
+
+    random = np.random.default_rng(seed)
+    centres = random.normal(0, 0.8, (3, 10, 32)).astype(np.float32)
+    classes = random.integers(10, size=n_samples)
+    views = [
+        view[classes] + random.standard_normal((n_samples, 32), np.float32) for view in centres
+    ]
+    mask = random_mask(n_samples, 3, 0.3, seed)
+    dmvc.convert(dmvc.Dataset(views, mask=mask, labels=classes), path)
+    return path
