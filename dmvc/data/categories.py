@@ -156,8 +156,9 @@ def _levels(values: Iterable[str], declared: bool, where: str) -> dict[str, str]
         return level_of | {text: text for text in alike}
     if alike:
         warnings.warn(
-            f"{where} has values that differ only in case, spacing or a full stop ({listed(alike)}), "
-            "and they count as one; to keep them apart, declare the column (--categorical)",
+            f"{where} has values that differ only in case, spacing or a full stop "
+            f"({listed(alike)}), and they count as one; to keep them apart, declare the column "
+            "(--categorical)",
             DataWarning,
             stacklevel=2,
         )

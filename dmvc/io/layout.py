@@ -216,6 +216,7 @@ def _top(rows: list[Row], width: int, grid: Grid, titles: bool, quiet: bool) -> 
             if cell
         ]
         return top, not (recurs and 2 * sum(recurs) > len(recurs))
+
     def is_above_data(at: int) -> bool:
         return numbers(at) + _has_fractions([cells[at][column] for column in numeric]) <= words(at)
 

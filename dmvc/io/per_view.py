@@ -77,7 +77,9 @@ def per_view_dataset(
     return assemble(parts, rule, options, scratch)
 
 
-def _items(file: ViewFile, options: ReadOptions, notes: list[str]) -> list[tuple[str, Grid | ViewFile]]:
+def _items(
+    file: ViewFile, options: ReadOptions, notes: list[str]
+) -> list[tuple[str, Grid | ViewFile]]:
     if file.kind not in TABLES:
         return [(file.name, file)]
     grids = read_grids(file.path, file.kind, options)

@@ -65,7 +65,7 @@ class Preparation:
             scale_rows(values, self.depth / np.where(total > 0, total, 1))
         values = _columns(values, self.selected)
         values = sparse.csr_array(values) if self.keeps_sparse else to_dense(values)
-        cells: np.ndarray = values.data if self.keeps_sparse else values
+        cells: Matrix = values.data if self.keeps_sparse else values
         if self.kind in ("counts", "tfidf"):
             np.copysign(np.log1p(np.abs(cells)), cells, out=cells)
         elif self.kind == "binary":

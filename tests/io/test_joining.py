@@ -144,7 +144,10 @@ def test_parts_of_a_view_are_stacked_by_name():
     data = dmvc.load("v=one.csv", "v=two.csv")
     assert (data.view_names, data.feature_names) == (["v"], [["x", "sex=f", "sex=m"]])
     assert_array_equal(data.views[0], [[1, 1, 0], [2, 0, 1], [3, 1, 0], [4, nan, nan]])
-    assert dmvc.load({"v": ["one.csv", "more.csv"]}).views[0].tolist() == [[1, 1, 0, 9], [2, 0, 1, 8]]
+    assert dmvc.load({"v": ["one.csv", "more.csv"]}).views[0].tolist() == [
+        [1, 1, 0, 9],
+        [2, 0, 1, 8],
+    ]
     Path("short.csv").write_text("id,x\nq,1\n")
     with pytest.raises(InputError, match="short.csv lacks 'sex'"):
         dmvc.load("v=one.csv", "v=short.csv")
@@ -157,7 +160,9 @@ def test_bare_parts_with_labels_ids_and_names_in_their_own_files(dense):
     Path("y.txt").write_text("walks\nsits down\nwalks\nlies\nNA\nlies\n")
     Path("names.txt").write_text("1 mean(x,y)\n2 max\n")
     Path("ids.csv").write_text("subject\n" + "\n".join(["007", *"bcdef"]))
-    data = dmvc.load("v=train.txt", "v=test.npy", labels="y.txt", feature_names="names.txt", ids="ids.csv")
+    data = dmvc.load(
+        "v=train.txt", "v=test.npy", labels="y.txt", feature_names="names.txt", ids="ids.csv"
+    )
     assert_array_equal(dense(data.views[0]), values)
     assert data.labels.tolist() == ["walks", "sits down", "walks", "lies", None, "lies"]
     assert data.ids.tolist() == ["007", *"bcdef"]

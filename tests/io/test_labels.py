@@ -50,6 +50,8 @@ def test_a_failure_leaves_the_earlier_file():
 
 
 def test_any_table_keeps_its_text_as_text():
-    table = pd.DataFrame({"=name": ["@x", None], "n": [-1, 2]}, index=pd.Index(["=a", "b"], name="id"))
+    table = pd.DataFrame(
+        {"=name": ["@x", None], "n": [-1, 2]}, index=pd.Index(["=a", "b"], name="id")
+    )
     write_table("t.csv", table, index=True)
     assert Path("t.csv").read_text() == "id,'=name,n\n'=a,'@x,-1\nb,,2\n"

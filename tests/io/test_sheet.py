@@ -48,7 +48,9 @@ def test_a_sheet_of_text_alone_and_one_without_a_header():
 
 def test_the_sheet_of_a_workbook():
     with pd.ExcelWriter("study.xlsx") as book:
-        pd.DataFrame({"id": ["a", "b"], "g": [0.5, 1]}).to_excel(book, sheet_name="rna", index=False)
+        pd.DataFrame({"id": ["a", "b"], "g": [0.5, 1]}).to_excel(
+            book, sheet_name="rna", index=False
+        )
         pd.DataFrame({"id": ["b", "a"], "n": [1, 2]}).to_excel(book, sheet_name="Sample info")
     assert read_sample_sheet("study.xlsx", ["a", "b"])["n"].tolist() == [2, 1]
 

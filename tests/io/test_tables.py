@@ -52,7 +52,10 @@ SAME_TABLE = {
     "saved twice": "Unnamed: 0,who,age,weight\n0,P1,31,1070.5\n1,P2,45,\n2,P3,52,-61.75\n3,P4,28,80",
     "ids last": "age,weight,Sample ID\n31,1070.5,P1\n45,,P2\n52,-61.75,P3\n28,80,P4\n",
     "empty first column": "," + CLEAN.replace("\nP", "\n,P"),
-    **{f"gap as {w}": CLEAN.replace("45,", f"45,{w}") for w in ("NA", "n/a", "NaN", "None", "-", ".")},
+    **{
+        f"gap as {w}": CLEAN.replace("45,", f"45,{w}")
+        for w in ("NA", "n/a", "NaN", "None", "-", ".")
+    },
 }
 
 
@@ -185,7 +188,9 @@ def test_categories_are_encoded_and_said_so(load_text):
     expected = [[0, 1, 0, 0, 1, 1, 0, 1], [1, 0, 1, 0, 0, 0, 1, 0], [nan, nan, 0, 1, 0, 1, 0, 1]]
     assert_array_equal(data.views[0], expected)
     assert "'sex', 'stage', 'drug' are encoded" in data.notes[0]
-    assert load_text("id,site\na,2\nb,5\n", categorical="site").feature_names == [["site=2", "site=5"]]
+    assert load_text("id,site\na,2\nb,5\n", categorical="site").feature_names == [
+        ["site=2", "site=5"]
+    ]
 
 
 def test_spellings_of_a_category_count_as_one_unless_it_is_declared(load_text):
@@ -249,7 +254,11 @@ def test_excel_sheets_are_views():
     ],
 )
 def test_parquet_keeps_its_index_and_its_types(index, ids):
-    columns = {"x": [1.5, None, 3], "site": pd.Categorical(["2", "5", "2"]), "ill": [True, False, True]}
+    columns = {
+        "x": [1.5, None, 3],
+        "site": pd.Categorical(["2", "5", "2"]),
+        "ill": [True, False, True],
+    }
     pd.DataFrame(columns, index=index).to_parquet("t.parquet")
     data = dmvc.load("t.parquet")
     assert (data.ids.tolist(), data.feature_names) == (ids, [["x", "site=2", "site=5", "ill"]])
