@@ -70,4 +70,4 @@ def _read_labels(path: str, dataset: Dataset, options: ReadOptions, notes: list[
     values = sheet[column if column in matches else matches[0]]
     if values.dtype.kind in "if":
         return values.to_numpy()
-    return np.where(values.isna(), None, values.to_numpy(object))  # type: ignore[call-overload]
+    return values.to_numpy(object, na_value=None)

@@ -134,11 +134,11 @@ def find_id_column(layout: Layout, asked: str | None) -> tuple[int | None, list[
             )
         return at, [counter for counter in counters if counter != at]
     if len(names) == 1:
-        return None, []
+        return (0 if names_ids(names[0]) else None), []
     if len(index := layout.grid.index or []) > 1:
         raise InputError(f"{source} has the index columns {listed(index)}; pick one (--id-column)")
     edges = [*range(min(len(names), _JUDGED_COLUMNS)), len(names) - 1]
-    named = [at for at in edges if names_ids(names[at]) and not _has_fractions(layout.column(at))]
+    named = [at for at in edges if names_ids(names[at]) and not _is_measured(layout, at)]
     named = [at for at in named if at == first or _is_distinct(layout.column(at), 0.9)]
     named.sort(
         key=lambda at: (not _is_distinct(layout.column(at), 1), not names_samples(names[at]))
@@ -218,7 +218,9 @@ def _top(rows: list[Row], width: int, grid: Grid, titles: bool, quiet: bool) -> 
         return top, not (recurs and 2 * sum(recurs) > len(recurs))
 
     def is_above_data(at: int) -> bool:
-        return numbers(at) + _has_fractions([cells[at][column] for column in numeric]) <= words(at)
+        fractions = _has_fractions([cells[at][column] for column in numeric])
+        is_short = grid.separator is not None and len(rows[at][1]) < width
+        return is_short or numbers(at) + fractions <= words(at)
 
     above = list(itertools.takewhile(is_above_data, candidates))
     if worded := [at for at in above if words(at)]:
@@ -329,6 +331,13 @@ def _is_distinct(cells: list[str], share: float) -> bool:
 
 def _has_fractions(cells: list[str]) -> bool:
     return any(is_number(cell) and ("." in cell or "," in cell) for cell in cells)
+
+
+def _is_measured(layout: Layout, at: int) -> bool:
+    """Tell whether a column with a name such as ``index`` or ``cell`` holds measurements."""
+    cells = layout.column(at)
+    is_plain_id = fold(layout.names[at]).endswith("id") and _is_distinct(cells, 1)
+    return _has_fractions(cells) and not is_plain_id and not any(map(is_word, cells))
 
 
 def _holds_ids(cells: list[str], share: float) -> bool:

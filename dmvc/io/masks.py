@@ -83,6 +83,9 @@ def read_mask(path: str, dataset: Dataset, options: ReadOptions) -> np.ndarray:
             values = _mask_by_names(path, dataset, options)
         else:
             values = np.column_stack([_flags(typed_column(cells)) for cells in columns])
+            # pandas names unnamed columns 0, 1, 2 ...
+            if len(values) == shape[0] + 1 and np.array_equal(values[0], np.arange(shape[1])):
+                values = values[1:]
     if (mask := as_mask([Variable("mask", values)], shape)) is None:
         raise InputError(
             f"{path} is no mask: that is {shape[0]} x {shape[1]} (samples x views) and holds only "

@@ -37,7 +37,7 @@ def dense():
 
 @pytest.fixture(scope="session")
 def save_v73():
-    """Write variables as MATLAB 7.3 does: HDF5 after a 512-byte header, with matrices transposed."""
+    """Write variables as MATLAB 7.3 does: HDF5 after a 512-byte header, matrices transposed."""
 
     def put(parent, name, value):
         if isinstance(value, list):

@@ -39,6 +39,7 @@ def test_a_row_without_values_is_a_missing_view(load_text):
         (("id,x,y\na,1,2\nb,3,4\n", "id,x,y\nc,1,2\nd,3,4\n"), "shares no id"),
         ((",hot,wet\na,1,2\nb,3,4\n", ",hot,wet\nc,1,2\nd,3,4\n"), "shares no id"),
         ((",f1,f2\na,1,2\nb,3,4\n", ",f1,f2\nc,1,2\nd,3,4\n"), "shares no id"),
+        (("id,a,b,c\nx,1,2,3\n", "id,c,a\ny,5,6\n"), "shares no id.*--samples-in columns"),
         ((FIRST, SECOND, "id,z\nq,1\n"), "c.csv shares no id"),
         (("1,2\n3,4\n", "1,2\n3,4\n5,7\n"), "a.csv has 2, b.csv has 3"),
         ((",x\n0,1\n1,2\n", ",y\n0,1\n1,2\n2,3\n"), "a.csv has 2, b.csv has 3"),
@@ -71,17 +72,22 @@ def test_the_id_column_of_one_table_is_found_in_another(load_text):
     "tables",
     [
         (",a,b,c,d\nx,1,2,3,4\n", ",e,c,a\ny,5,6,7\n"),
-        ("id,a,b,c,d\nx,1,2,3,4\n", "id,e,c,a\ny,5,6,7\n"),
         ("gene,a,b,c,d\nx,1,2,3,4\n", "gene,e,c,a\nx,5,6,7\n"),
         (FIRST, "gene,e,c,a\ny,5,6,7\n"),
         (",a,b,c,d\nx,1,2,3,4\n", SECOND),
-        ("gene,note,Entrez_Gene_Id,a,b,c,d\nx,kinase,77,1,2,3,4\n", "gene,e,c,a\ny,5,6,7\n"),
+        ("gene,Entrez_Gene_Id,a,b,c,d\nx,77,1,2,3,4\n", "gene,e,c,a\ny,5,6,7\n"),
     ],
 )
 def test_samples_in_columns_where_the_ids_say_so(load_text, tables):
     data = load_text(*tables)
     assert data.ids.tolist() == list("abcde")
     assert_array_equal(np.hstack(data.views), JOINED)
+
+
+def test_columns_that_describe_genes_are_no_samples(load_text):
+    data = load_text("gene,note,a,b\nx,kinase,1,2\ny,ligase,3,4\n", "gene,b,a\nz,5,6\n")
+    assert (data.ids.tolist(), data.views[0].tolist()) == (["a", "b"], [[1, 3], [2, 4]])
+    assert "left out 'note'" in data.notes[-1]
 
 
 def test_an_option_forces_the_orientation(load_text):
@@ -149,7 +155,7 @@ def test_parts_of_a_view_are_stacked_by_name():
         [2, 0, 1, 8],
     ]
     Path("short.csv").write_text("id,x\nq,1\n")
-    with pytest.raises(InputError, match="short.csv lacks 'sex'"):
+    with pytest.raises(InputError, match=r"short.csv lacks 'sex'"):
         dmvc.load("v=one.csv", "v=short.csv")
 
 
@@ -167,7 +173,7 @@ def test_bare_parts_with_labels_ids_and_names_in_their_own_files(dense):
     assert data.labels.tolist() == ["walks", "sits down", "walks", "lies", None, "lies"]
     assert data.ids.tolist() == ["007", *"bcdef"]
     assert data.feature_names[0][1].endswith("max") and "mean(x,y)" in data.feature_names[0][0]
-    with pytest.raises(InputError, match="y.txt has 6 entries, but there are 4 samples"):
+    with pytest.raises(InputError, match=r"y.txt has 6 entries, but there are 4 samples"):
         dmvc.load("train.txt", labels="y.txt")
 
 
@@ -177,7 +183,7 @@ def test_labels_from_a_column_or_a_sheet(load_text):
     Path("sheet.csv").write_text("batch;type;who\n1;A;d\n1;;c\n2;B;b\n2;A;a\n")
     data = load_text(FIRST, labels="sheet.csv", label_column="type")
     assert data.labels.tolist() == ["A", "B", None, "A"]
-    with pytest.raises(InputError, match="'batch', 'type'.*--label-column"):
+    with pytest.raises(InputError, match=r"'batch', 'type'.*--label-column"):
         load_text(FIRST, labels="sheet.csv")
     with pytest.raises(InputError, match="neither a file nor a column"):
         load_text(FIRST, labels="kind")

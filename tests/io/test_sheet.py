@@ -16,7 +16,8 @@ def sheet(text, ids, **options):
 
 
 def test_a_messy_sheet_is_aligned_to_the_ids():
-    text = "\ufeffCohort 3\n\nbatch;who;type;days\n01;NA;Lum;1,5\n;;;\n02;7;lum ;NA\n01;007;Lum;3\n01;z;;4\n"
+    text = "\ufeffCohort 3\n\nbatch;who;type;days\n"
+    text += "01;NA;Lum;1,5\n;;;\n02;7;lum ;NA\n01;007;Lum;3\n01;z;;4\n"
     with pytest.warns(DataWarning, match="lacks 1 of 4 samples: 'new'"):
         found = sheet(text, ["007", "new", "NA", "7"])
     assert found.index.tolist() == ["007", "new", "NA", "7"]
@@ -56,7 +57,7 @@ def test_the_sheet_of_a_workbook():
 
 
 def test_a_sheet_that_does_not_fit():
-    with pytest.raises(InputError, match="no column of sheet.csv holds the ids"):
+    with pytest.raises(InputError, match=r"no column of sheet.csv holds the ids"):
         sheet("id,n\nx,1\n", ["a", "b"])
     with pytest.raises(InputError, match="the id 'a' more than once"):
         sheet("id,n\na,1\na,2\nb,3\n", ["a", "b"])

@@ -49,7 +49,7 @@ SAME_TABLE = {
     "write.table": CLEAN.replace("id,", ""),
     "unknown name for ids": CLEAN.replace("id", "who"),
     "row numbers": ",id,age,weight\n0,P1,31,1070.5\n1,P2,45,\n2,P3,52,-61.75\n3,P4,28,80\n",
-    "saved twice": "Unnamed: 0,who,age,weight\n0,P1,31,1070.5\n1,P2,45,\n2,P3,52,-61.75\n3,P4,28,80",
+    "resaved": "Unnamed: 0,who,age,weight\n0,P1,31,1070.5\n1,P2,45,\n2,P3,52,-61.75\n3,P4,28,80",
     "ids last": "age,weight,Sample ID\n31,1070.5,P1\n45,,P2\n52,-61.75,P3\n28,80,P4\n",
     "empty first column": "," + CLEAN.replace("\nP", "\n,P"),
     **{
@@ -164,7 +164,7 @@ def test_options_settle_the_layout(load_text):
         (CLEAN.replace("P2", '"P2'), "line 3 of a.csv opens a quote"),
         (CLEAN.replace("P1", "text,years,kg\nP1"), "'years'.*units"),
         ("id,age\n", "no rows of data"),
-        ("id\na\nb\n", "only ids"),
+        ("id\na\nb\n", "no column of data, only 'id'"),
         ("\n\n", "a.csv is empty"),
     ],
 )
