@@ -14,6 +14,9 @@ _HOMES = {
     "RunError": "dmvc.errors",
     "TCGL": "dmvc.estimators.tcgl",
     "load_model": "dmvc.estimators.saving",
+    "Explanation": "dmvc.analysis.explanation",
+    "explain": "dmvc.analysis.explain",
+    "impute": "dmvc.analysis.imputation",
     "convert": "dmvc.io.convert",
     "audit_order": "dmvc.trials.runner",
     "load_trials": "dmvc.trials.results",
@@ -26,6 +29,9 @@ _HOMES = {
 __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
+    from dmvc.analysis.explain import explain as explain
+    from dmvc.analysis.explanation import Explanation as Explanation
+    from dmvc.analysis.imputation import impute as impute
     from dmvc.data.dataset import Dataset as Dataset
     from dmvc.data.multimodal import write_obs as write_obs
     from dmvc.errors import DataWarning as DataWarning

@@ -1,9 +1,10 @@
 """What the estimators share: everything around a method's own solver."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -19,7 +20,7 @@ from dmvc.data.coerce import as_dataset
 from dmvc.data.dataset import Dataset
 from dmvc.data.views import is_dask
 from dmvc.errors import InputError
-from dmvc.estimators import diagnostics
+from dmvc.estimators import choosing, diagnostics
 from dmvc.estimators.parameters import choice, plain, preparations_of, seed_of, whole
 from dmvc.estimators.schema import Schema
 from dmvc.solvers.census import take_census
@@ -41,7 +42,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
     #: With ``n_anchors="auto"``, every sample is a column up to this many.
     _all_columns_up_to: ClassVar[int]
 
-    n_clusters: int
+    n_clusters: int | str | Sequence[int]
     n_anchors: int | str | None
     min_anchor_views: int
     max_fit_rows: int | None
@@ -168,11 +169,18 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
             digest = census.digest()
             if engine.ledger:
                 engine.ledger.bind_data(digest)
+            candidates: list[dict] = []
+            if choosing.is_chosen(self.n_clusters):
+                gather = partial(choosing.gather_evidence, self, engine, data, census, sampling)
+                candidates = engine.checkpoint("candidates", list, gather)
+                best = choosing.best_candidate(candidates, self.n_clusters)
+                sampling = replace(self._sampling(data, schema, best), seed=sampling.seed)
             survey = take_survey(engine, census, sampling)
             adopt(engine, site.plan(self._needs(survey.shape)))
             diagnostics.warn_about_rows(survey, data.ids)
             solution = self._solve(engine, survey, sampling.seed)
             self._set_fitted(engine, survey, solution, schema, census.mask)
+            self.n_clusters_, self.candidates_ = sampling.n_clusters, candidates
             self._data_digest = digest
             yield
 
@@ -211,8 +219,8 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         parameters = self.get_params()
         return plain({k: v for k, v in parameters.items() if k not in PLACEMENT_PARAMETERS})
 
-    def _sampling(self, data: Dataset, schema: Schema) -> Sampling:
-        c = whole("n_clusters", self.n_clusters, 1)
+    def _sampling(self, data: Dataset, schema: Schema, chosen: int | None = None) -> Sampling:
+        c = chosen or choosing.fewest_clusters(self.n_clusters, data.n_samples)
         if c > min(data.n_samples, MOST_CLUSTERS):
             limit = f"{data.n_samples} samples" if c > data.n_samples else f"limit, {MOST_CLUSTERS}"
             raise InputError(f"n_clusters is {c}, more than the {limit}")

@@ -46,11 +46,14 @@ def seed_of(random_state: Any) -> int:
 
 
 def preparations_of(preprocess: Any, names: list[str]) -> list[str]:
-    """Return one preparation per view, from one name, a list, or a dict by view name."""
+    """Return one preparation per view, from one name, a list, or a dict by view name.
+
+    In a dict, "*" stands for all other views.
+    """
     if isinstance(preprocess, Mapping):
-        if unknown := [name for name in preprocess if name not in names]:
+        if unknown := [name for name in preprocess if name not in (*names, "*")]:
             raise InputError(f"preprocess names the view {unknown[0]!r}; the views are {names}")
-        preprocess = [preprocess.get(name, "auto") for name in names]
+        preprocess = [preprocess.get(name, preprocess.get("*", "auto")) for name in names]
     elif not isinstance(preprocess, list | tuple):
         preprocess = [preprocess] * len(names)
     if len(preprocess) != len(names):
@@ -64,6 +67,6 @@ def plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
     return value if value is None or isinstance(value, bool | int | float) else str(value)

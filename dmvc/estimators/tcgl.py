@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -41,8 +42,9 @@ class TCGL(MultiViewClustering):
 
     Parameters
     ----------
-    n_clusters : int
-        The number of clusters.
+    n_clusters : int, "auto" or list of int
+        The number of clusters. "auto" chooses it from the data, and a list or range chooses among
+        its numbers.
     n_neighbors : int or "auto"
         Neighbours per sample and view. "auto" is n / n_clusters, kept between 6 and 20, or 6
         with anchors.
@@ -105,6 +107,11 @@ class TCGL(MultiViewClustering):
     ----------
     labels_ : ndarray of shape (n_samples,)
         Clusters, numbered by falling size; -1 for a sample with no view.
+    n_clusters_ : int
+        The number of clusters, as given or as chosen.
+    candidates_ : list of dict
+        If it was chosen, per candidate: "n_clusters", "score" (1 for the best), and the evidence
+        behind that, "eigengap", "separation" and "modularity".
     confidence_ : ndarray of shape (n_samples,)
         1 - (distance to the nearest centre) / (distance to the second).
     embedding_ : ndarray of shape (n_samples, 2 n_clusters + 2)
@@ -146,7 +153,7 @@ class TCGL(MultiViewClustering):
 
     def __init__(
         self,
-        n_clusters: int = 8,
+        n_clusters: int | str | Sequence[int] = 8,
         *,
         n_neighbors: int | str = "auto",
         n_anchors: int | str | None = "auto",

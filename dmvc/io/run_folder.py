@@ -95,6 +95,8 @@ def _record(model: MultiViewClustering) -> dict[str, Any]:
             "versions": {"dmvc": __version__, "python": python_version()}
             | {name: version(name) for name in _LIBRARIES},
             "n_samples": len(model.labels_),
+            "n_clusters": model.n_clusters_,
+            "candidates": model.candidates_,
             "n_anchors": len(model.anchor_indices_),
             "views": [
                 {"name": name, "n_observed": present.sum(), "preprocess": kind, "weight": weight}

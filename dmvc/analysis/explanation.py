@@ -1,0 +1,124 @@
+"""An explanation of a clustering: its tables, and the folder that holds them."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dmvc.data.atomic import atomic_folder
+from dmvc.errors import InputError
+from dmvc.io.labels import write_table
+
+EXPLANATION_FORMAT = 1
+_RECORD = "explanation.json"
+
+
+@dataclass
+class Explanation:
+    """What `dmvc.explain` found. A table that was not asked for is None.
+
+    Attributes
+    ----------
+    clusters : DataFrame
+        Per cluster: its size, mean confidence, stability, and with survival its median time.
+    views : DataFrame
+        Per view: its weight and agreement, and the ARI of fits without it and on it alone.
+    markers : DataFrame
+        The features that set each cluster apart, strongest first.
+    candidates : DataFrame or None
+        The evidence for each number of clusters, if the fit chose one.
+    samples : DataFrame or None
+        Per resampled sample: the share of refits in which it stays in its cluster.
+    associations, cross_tables, medians : DataFrame or None
+        A test per column of the sample sheet, the counts of its categories by cluster, and the
+        quartiles of its numbers.
+    survival : DataFrame or None
+        Each cluster's Kaplan-Meier curve.
+    resample_ari : list of float
+        The adjusted Rand index of each refit on a resample with the clusters.
+    log_rank : dict or None
+        The test of equal survival: ``statistic``, ``degrees_of_freedom``, ``p_value`` and more.
+    notes, warnings : list of str
+    """
+
+    clusters: pd.DataFrame
+    views: pd.DataFrame
+    markers: pd.DataFrame
+    candidates: pd.DataFrame | None = None
+    samples: pd.DataFrame | None = None
+    associations: pd.DataFrame | None = None
+    cross_tables: pd.DataFrame | None = None
+    medians: pd.DataFrame | None = None
+    survival: pd.DataFrame | None = None
+    resample_ari: list[float] = field(default_factory=list)
+    log_rank: dict[str, Any] | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def save(self, folder: str | os.PathLike, *, overwrite: bool = False) -> None:
+        """Write each table as CSV, and everything as ``explanation.json``, whole or not at all.
+
+        An earlier explanation is renewed. Without `overwrite`, a folder with an edited table or
+        with any other file is refused.
+        """
+        check_replaceable(Path(folder), overwrite)
+        record: dict[str, Any] = {"format": EXPLANATION_FORMAT, "tables": {}, "digests": {}}
+        with atomic_folder(Path(folder)) as draft:
+            for name, value in vars(self).items():
+                if not isinstance(value, pd.DataFrame):
+                    record |= {} if value is None else {name: value}
+                    continue
+                write_table(path := draft / f"{name}.csv", value.map(_rounded))
+                record["digests"][path.name] = _digest(path)
+                cells = value.astype(object).where(value.notna(), None)
+                record["tables"][name] = {column: cells[column].tolist() for column in cells}
+            (draft / _RECORD).write_text(json.dumps(record) + "\n")
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike) -> "Explanation":
+        """Read what `save` wrote."""
+        record = _read_record(Path(folder))
+        if record is None:
+            raise InputError(f"{folder} holds no explanation: cannot read its {_RECORD}")
+        if record["format"] > EXPLANATION_FORMAT:
+            raise InputError(f"{folder} was written by a newer dmvc: upgrade to read it")
+        for name, columns in record["tables"].items():
+            table = pd.DataFrame(columns)
+            record[name] = table.astype({c: float for c in table if table[c].isna().all()})
+        return cls(**{each.name: record[each.name] for each in fields(cls) if each.name in record})
+
+    def __repr__(self) -> str:
+        tables = [name for name, value in vars(self).items() if isinstance(value, pd.DataFrame)]
+        return f"Explanation(tables={tables})"
+
+
+def check_replaceable(folder: Path, overwrite: bool) -> None:
+    """Refuse a folder that holds anything but an explanation as it was written."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if (record := _read_record(folder)) is None:
+        raise InputError(f"{folder} exists and is no explanation from dmvc; move it away")
+    for path in () if overwrite else folder.iterdir():
+        is_ours = path.is_file() and record["digests"].get(path.name) == _digest(path)
+        if not is_ours and path.name not in (_RECORD, ".DS_Store"):
+            raise InputError(f"{path} is not as dmvc wrote it; --overwrite replaces its folder")
+
+
+def _read_record(folder: Path) -> dict[str, Any] | None:
+    try:
+        record = json.loads((folder / _RECORD).read_text())
+    except (OSError, ValueError):
+        return None
+    return record if isinstance(record, dict) and {"format", "digests"} <= set(record) else None
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _rounded(cell: Any) -> Any:
+    return float(f"{cell:.7g}") if isinstance(cell, float) else cell

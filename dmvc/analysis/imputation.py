@@ -1,0 +1,228 @@
+"""Estimate missing views from the learned graph.
+
+A missing row is its view's mean plus a mix of three averages of other samples' deviations from
+it: over those that a walk on the graph reaches in one, two and four steps. A plain average of
+neighbours is worse than the mean where features are noisy, so each view's mix is learned from
+refits in which some observed rows are hidden.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import nnls
+
+from dmvc.analysis.donors import STEPS, Donors, Walks
+from dmvc.analysis.refits import refit, used_views
+from dmvc.analysis.subset import Subset, fitted_data, take_subset
+from dmvc.blocks.engine import Progress
+from dmvc.data.categories import listed
+from dmvc.data.composed import LazyView, rows_of
+from dmvc.data.dataset import Dataset
+from dmvc.data.views import PIECE_BYTES, View, is_in_memory
+from dmvc.errors import DataWarning, InputError
+from dmvc.estimators.base import MultiViewClustering
+from dmvc.estimators.parameters import seed_of
+from dmvc.kernels.matrices import Matrix, to_dense
+
+#: Each refit hides one view of this share of the samples that have several.
+_HIDDEN_SHARE = 0.25
+#: Refits go on until every view has enough hidden rows, or up to their limit.
+_ENOUGH_TRIED, _FEWEST_TRIED, _MOST_REFITS = 100, 5, 8
+_CELLS_AT_ONCE = 2**19
+#: A completed view of more bytes than this is computed as its rows are read.
+_MOST_HELD_BYTES = 2**28
+
+
+@dataclass
+class Imputation:
+    """What `dmvc.impute` returns.
+
+    Attributes
+    ----------
+    data : Dataset
+        The data with its views completed, as dense floats. Observed values are unchanged. A view
+        that is on disk or large is computed as its rows are read; ``view[:]`` reads all.
+    imputed : ndarray of shape (n_samples, n_views)
+        True where a row is an estimate.
+    quality : DataFrame
+        Per view: ``n_imputed``, and ``relative_error``, the squared error on ``n_tried`` hidden
+        rows over that of the column means. Near 1, the other views say little about this one.
+    """
+
+    data: Dataset
+    imputed: np.ndarray
+    quality: pd.DataFrame
+
+    def frame(self, view: str) -> pd.DataFrame:
+        """Return one completed view, with the ids as its index and its features' names."""
+        v = _position(self.data, view)
+        index, columns = pd.Index(self.data.ids, name="id"), self.data.feature_names[v]
+        return pd.DataFrame(to_dense(self.data.views[v][:]), index, columns)
+
+
+def impute(
+    model: MultiViewClustering,
+    X: Any,
+    *,
+    mask: Any = None,
+    views: Sequence[str] | None = None,
+    progress: Progress | None = None,
+) -> Imputation:
+    """Estimate the views that samples lack, and empty cells, in the units of the input.
+
+    Estimates are averages: they vary less than measurements do, and they follow the clusters. Do
+    not use them to test whether the clusters differ.
+
+    Parameters
+    ----------
+    model : TCGL or CISCAL
+        A fitted estimator.
+    X, mask
+        What it was fitted on.
+    views : list of str, optional
+        The views to complete. The default is all.
+    progress : callable, optional
+        Called as ``progress(stage, done, total)``.
+
+    Returns
+    -------
+    Imputation
+    """
+    data = fitted_data(model, X, mask)
+    names = data.view_names if views is None else [views] if isinstance(views, str) else views
+    wanted = sorted({_position(data, name) for name in names})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # the fit has said it all
+        batch, subset = model._schema.batch_codes(data), take_subset(model, data)
+    products, n_tried = _try_hidden_rows(model, subset, wanted, progress or (lambda *_: None))
+    walks, completed, placed = Walks(model), list(data.views), model.labels_ >= 0
+    imputed, quality = np.zeros(model.mask_.shape, bool), []
+    for v in wanted:
+        name, observed, view = data.view_names[v], model.mask_[:, v], data.views[v]
+        if not observed.any():
+            warnings.warn(f"no sample has view {name!r}: it stays empty", DataWarning, stacklevel=2)
+            continue
+        imputed[:, v] = placed & ~observed
+        mix, error = np.zeros(len(STEPS)), np.nan
+        if n_tried[v] >= _FEWEST_TRIED and products[v, -1, -1] > 0:
+            mix, error = _best_mix(products[v])
+        elif imputed[:, v].any() and model.preprocess_[v]:
+            message = f"too few samples link view {name!r} to another: it is filled with its means"
+            warnings.warn(message, DataWarning, stacklevel=2)
+        lazy = _Completed(view, observed, placed, batch, walks, mix)
+        held = is_in_memory(view) and 8 * lazy.shape[0] * lazy.shape[1] <= _MOST_HELD_BYTES
+        completed[v] = lazy[:] if held else lazy
+        quality.append((name, int(imputed[:, v].sum()), int(n_tried[v]), error))
+    return Imputation(
+        data.replace(views=completed, mask=model.mask_ | imputed),
+        imputed,
+        pd.DataFrame(quality, columns=["view", "n_imputed", "n_tried", "relative_error"]),
+    )
+
+
+class _Completed(LazyView):
+    """A view whose missing rows and empty cells are estimated as they are read."""
+
+    def __init__(
+        self,
+        view: View,
+        observed: np.ndarray,
+        placed: np.ndarray,
+        batch: np.ndarray,
+        walks: Walks,
+        mix: np.ndarray,
+    ) -> None:
+        self._view, self._observed, self._placed, self._batch = view, observed, placed, batch
+        self._walks, self._mix = walks, mix
+        self._donors = Donors(view, observed, batch, walks.anchors)
+        self.shape, self.dtype = view.shape, np.dtype(np.float64)
+
+    def read(self, start: int, stop: int) -> Matrix:
+        values = np.empty((stop - start, self.shape[1]))
+        step = max(PIECE_BYTES // (8 * max(self.shape[1], len(self._walks.anchors))), 16)
+        for first in range(start, stop, step):
+            rows = np.arange(first, min(first + step, stop))
+            piece = values[first - start : first - start + len(rows)]
+            piece[:] = to_dense(rows_of(self._view, rows))
+            piece[~self._observed[rows]] = np.nan
+            if (gaps := np.isnan(piece).any(axis=1) & self._placed[rows]).any():
+                estimate = self._estimate(rows[gaps])
+                piece[gaps] = np.where(np.isnan(piece[gaps]), estimate, piece[gaps])
+        return values
+
+    def _estimate(self, rows: np.ndarray) -> np.ndarray:
+        donors = self._donors
+        weights = np.tensordot(self._mix, self._walks.shares(rows, donors.places), 1)
+        return np.clip(donors.means[self._batch[rows]] + donors.deviations(weights), *donors.bounds)
+
+
+def _try_hidden_rows(
+    model: MultiViewClustering, subset: Subset, wanted: list[int], progress: Progress
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return per view the sum of `_products` over several refits, and the rows hidden in them."""
+    data, used = subset.data, used_views(model)
+    random = np.random.default_rng(seed := seed_of(model.random_state))
+    can_hide = data.mask & np.isin(np.arange(data.n_views), np.intersect1d(wanted, used))
+    can_hide &= data.mask[:, used].sum(axis=1, keepdims=True) > 1
+    products = np.zeros((data.n_views, len(STEPS) + 1, len(STEPS) + 1))
+    n_tried = np.zeros(data.n_views, int)
+    for done in range(_MOST_REFITS):
+        if not can_hide[:, n_tried < _ENOUGH_TRIED].any():
+            break
+        progress("trying hidden rows", done, _MOST_REFITS)
+        pool = subset.order[can_hide[subset.order].any(axis=1)]
+        # No view may lose so many rows that the refit says nothing of the fit.
+        quota, hidden = np.ceil(_HIDDEN_SHARE * data.mask.sum(axis=0)), np.zeros_like(can_hide)
+        for row in random.permutation(pool)[: int(np.ceil(_HIDDEN_SHARE * data.n_samples))]:
+            if len(options := np.flatnonzero(can_hide[row] & (quota > 0))):
+                hidden[row, v := random.choice(options)] = True
+                quota[v] -= 1
+        can_hide &= ~hidden
+        if (again := refit(model, data.replace(mask=data.mask & ~hidden), used, seed)) is None:
+            continue
+        walks = Walks(again)
+        for v in np.flatnonzero(hidden.any(axis=0) & (data.mask & ~hidden).any(axis=0)).tolist():
+            standardise = model.preprocess_[v] in ("continuous", "counts")
+            products[v] += _products(subset, v, hidden[:, v], walks, standardise)
+            n_tried[v] += hidden[:, v].sum()
+    return products, n_tried
+
+
+def _products(
+    subset: Subset, v: int, hidden: np.ndarray, walks: Walks, standardise: bool
+) -> np.ndarray:
+    """Return the inner products of the walks' deviations from the mean and, last, the true ones."""
+    view, rows = subset.data.views[v], np.flatnonzero(hidden)
+    donors = Donors(view, subset.data.mask[:, v] & ~hidden, subset.batch, walks.anchors)
+    shares, truth = walks.shares(rows, donors.places), view[rows]
+    products = np.zeros((len(STEPS) + 1, len(STEPS) + 1))
+    step = max(_CELLS_AT_ONCE // subset.data.n_samples, 1)
+    for start in range(0, view.shape[1], step):
+        columns = slice(start, start + step)
+        true = to_dense(truth[:, columns]) - donors.means[subset.batch[rows], columns]
+        terms = np.stack([*(donors.deviations(each, columns) for each in shares), true])
+        terms[:, np.isnan(true)] = 0
+        if standardise:
+            known = np.ma.masked_invalid(to_dense(view[:, columns])[subset.data.mask[:, v]])
+            varies = (known.max(axis=0) > known.min(axis=0)).filled(False)
+            terms /= np.where(varies, known.astype(float).std(axis=0).filled(0), np.inf)
+        products += np.tensordot(terms, terms, ([1, 2], [1, 2]))
+    return products
+
+
+def _best_mix(products: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the non-negative mix with the least squared error, and that over the mean's."""
+    values, vectors = np.linalg.eigh(products / products[-1, -1])
+    root = (vectors * np.sqrt(values.clip(0))).T
+    mix, residual = nnls(root[:, :-1], root[:, -1])
+    return mix, residual**2
+
+
+def _position(data: Dataset, name: str) -> int:
+    if name not in data.view_names:
+        raise InputError(f"there is no view {name!r}; there are {listed(data.view_names)}")
+    return data.view_names.index(name)
