@@ -1,21 +1,29 @@
 """Run calls on threads of this process or on a Dask cluster, and yield results in order."""
 
+import re
 import secrets
+import socket
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, Protocol
 
-from dmvc.errors import RunError
+from dmvc import __version__
+from dmvc.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
 #: How long a run waits for a new worker after it has lost the last one.
 NO_WORKER_SECONDS = 120
-_POLL_SECONDS = 5
+_POLL_SECONDS = 2
+#: The requirements that this process has met, as a worker.
+_MET: set[str] = set()
 
 
 class Executor(Protocol):
@@ -63,49 +71,115 @@ class DaskExecutor:
 
     def __init__(self, client: "Client") -> None:
         self.client = client
+        self._requirements: dict[str, Callable[[], None]] = {
+            __version__: partial(_same_version, __version__)
+        }
 
     def slots(self) -> int:
         """Return the number of worker threads at this moment."""
-        return max(sum(self.client.nthreads().values()), 1)
+        with cluster_errors(self.client):
+            return max(sum(self.client.nthreads().values()), 1)
+
+    def require(self, check: Callable[[], None]) -> str:
+        """Run a check on every worker, and name one on which it raises, or return "".
+
+        If all pass, a worker that joins later has to pass too before its first task.
+        """
+        token = secrets.token_hex(6)
+        with cluster_errors(self.client):
+            answers = self.client.run(_meet, token, check, on_error="return")
+        for worker, answer in answers.items():
+            # A worker that cannot be reached has just left, and will get no task.
+            if answer is not None and worker in self.client.nthreads():
+                return f"worker {worker} failed the check, as {_reason(answer)}"
+        self._requirements[token] = check
+        return ""
 
     def map(self, name: str, function: Callable, shared: Any, jobs: Iterable) -> Iterator:
         """Yield the results in the jobs' order."""
         token = secrets.token_hex(6)
+        with cluster_errors(self.client):
+            threads = self.client.nthreads()
+        slots = [worker for worker, count in threads.items() for _ in range(count)]
         # Unlike scattered data, a task's result is rebuilt when its worker dies.
-        held = self._submit(("dmvc-shared-" + token, 0), _Sealed.open, _Sealed(shared))
-        key = f"dmvc-{name.replace(' ', '_')}-{token}"
+        common = _Sealed((shared, self._requirements))
+        held = self._submit((f"dmvc-shared-{token}", 0), _Sealed.open, common)
+        key = task_name(name, token)
+        # Dask would give the first two rounds of tasks all to the one worker that has `held`.
+        turns = chain(slots, slots, repeat(None))
         futures = (
-            self._submit((key, at), _call, function, held, _Sealed(job))
+            self._submit((key, at), _call, function, held, _Sealed(job), worker=next(turns))
             for at, job in enumerate(jobs)
         )
-        yield from map(self._result, _ahead(futures, 4 * self.slots()))
+        yield from map(self._result, _ahead(futures, 4 * max(len(slots), 1)))
 
-    def _submit(self, key: tuple[str, int], function: Callable, *arguments: Any) -> "Future":
-        with warnings.catch_warnings():
+    def _submit(
+        self, key: tuple[str, int], function: Callable, *arguments: Any, worker: str | None = None
+    ) -> "Future":
+        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        with cluster_errors(self.client), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(function, *arguments, key=key, pure=False)
+            return self.client.submit(function, *arguments, key=key, pure=False, **where)
 
     def _result(self, future: "Future") -> Any:
         from distributed import KilledWorker
 
-        last_seen = time.monotonic()
+        watch = Watch(self.client)
         while True:
             try:
-                return future.result(timeout=_POLL_SECONDS)
+                with cluster_errors(self.client):
+                    return future.result(timeout=_POLL_SECONDS)
             except TimeoutError:
                 if future.status == "error":
-                    raise
+                    return future.result()
             except KilledWorker as error:
                 raise RunError(
                     "one task killed its worker several times, most likely by using up its "
                     "memory: lower the memory budget, and resume"
                 ) from error
-            except CancelledError as error:
-                raise RunError("lost the Dask scheduler; resume once it is back") from error
-            if self.client.status != "running" or self.client.nthreads():
-                last_seen = time.monotonic()
-            elif time.monotonic() - last_seen > NO_WORKER_SECONDS:
-                raise RunError("the cluster has lost all its workers; start some, and resume")
+            except ImportError as error:
+                raise RunError(
+                    f"a worker lacks a package ({error}): install it, and resume"
+                ) from error
+            watch.threads()
+
+
+def task_name(label: str, token: str) -> str:
+    """Return a key that the dashboard shows as the label: it keeps words between hyphens."""
+    return "-".join(["dmvc", *re.findall(r"[^\W_]+", label), token])
+
+
+class Watch:
+    """Tells a cluster that is busy from one that is gone."""
+
+    def __init__(self, client: "Client") -> None:
+        self._client, self._last_seen = client, time.monotonic()
+
+    def threads(self) -> int:
+        """Return the number of worker threads. Raise if there has been none for too long."""
+        with cluster_errors(self._client):
+            threads = sum(self._client.nthreads().values())
+        if threads:
+            self._last_seen = time.monotonic()
+        elif time.monotonic() - self._last_seen > NO_WORKER_SECONDS:
+            raise RunError("the cluster has lost all its workers; start some, and resume")
+        return threads
+
+
+@contextmanager
+def cluster_errors(client: "Client") -> Iterator[None]:
+    """Turn the many errors of a client whose scheduler is gone into one."""
+    from distributed.comm import CommClosedError
+
+    lost = RunError("lost the Dask scheduler; resume once it is back")
+    if client.status != "running":
+        raise lost
+    try:
+        yield
+    except Exception as error:
+        if client.status != "running" or isinstance(error, CancelledError | CommClosedError):
+            raise lost from error
+        raise
 
 
 class _Sealed:
@@ -118,8 +192,32 @@ class _Sealed:
         return self._value
 
 
-def _call(function: Callable, shared: Any, job: _Sealed) -> Any:
+def _call(function: Callable, common: tuple[Any, dict[str, Callable]], job: _Sealed) -> Any:
+    shared, requirements = common
+    for token, check in requirements.items():
+        try:
+            _meet(token, check)
+        except Exception as error:
+            raise RunError(
+                f"a worker on {socket.gethostname()} joined the run but cannot work for it, as "
+                f"{_reason(error)}: mend or stop that worker, and resume"
+            ) from error
     return function(shared, job.open())
+
+
+def _meet(token: str, check: Callable[[], None]) -> None:
+    if token not in _MET:
+        check()
+        _MET.add(token)
+
+
+def _same_version(version: str) -> None:
+    if version != __version__:
+        raise RunError(f"it runs dmvc {__version__}, and the driver {version}")
+
+
+def _reason(error: BaseException) -> str:
+    return str(error) if isinstance(error, InputError | RunError) else f"it met {error!r}"
 
 
 def _ahead(futures: Iterator, count: int) -> Iterator:

@@ -3,17 +3,20 @@
 import io
 import json
 import secrets
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock, Timeout
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from dmvc.blocks.stores import remove_tree
+from dmvc import __version__
+from dmvc.blocks.stores import make_folder, remove_tree, store_errors
 from dmvc.blocks.trees import pack, unpack
 from dmvc.errors import InputError, RunError
 
@@ -35,7 +38,10 @@ class Ledger:
         self._system, self._root = url_to_fs(url, use_listings_cache=False)
         self.url, self.owner = url, secrets.token_hex(4)
         earlier = self._read_record()
-        identity = json.loads(json.dumps(identity))
+        identity = json.loads(json.dumps(identity | {"dmvc's version": __version__}))
+        if earlier and earlier.get("spent"):
+            remove_tree(self._url_of(self._folder_of(earlier)))
+            earlier = None
         if earlier and not resume:
             raise InputError(
                 f"{url} holds an unfinished run: resume it (--resume, or resume=True), "
@@ -45,20 +51,11 @@ class Ledger:
             _refuse_changes(url, earlier, identity)
         fresh = {"format": STORE_FORMAT, "run": self.owner, "identity": identity, "data": None}
         self._record = (earlier or fresh) | {"owner": self.owner}
-        self._folder = f"{self._root}/run-{int(self._record['run'], 16):08x}.zarr"
-        self._system.makedirs(self._folder, exist_ok=True)
+        self._folder = self._folder_of(self._record)
+        #: Where this run's arrays go.
+        self.state_url = self._url_of(self._folder)
+        make_folder(self.state_url)
         self._write_record()
-
-    @property
-    def state_url(self) -> str:
-        """Where this run's arrays go."""
-        local = isinstance(self._system, LocalFileSystem)
-        return self._folder if local else self._system.unstrip_protocol(self._folder)
-
-    @property
-    def record_url(self) -> str:
-        """The file that names the owner, by which workers prove that they see the store."""
-        return self._system.unstrip_protocol(f"{self._root}/{RECORD}")
 
     def bind_data(self, digest: str) -> None:
         """Record which data the run is about, or refuse data other than that."""
@@ -71,9 +68,15 @@ class Ledger:
     def checkpoint(self, name: str, kind: type[_T], compute: Callable[[], _T]) -> _T:
         """Return a step's stored result, or compute it and commit it in one atomic write."""
         path = f"{self._folder}/{name}.npz"
-        if self._system.exists(path):
-            with np.load(io.BytesIO(self._system.cat_file(path)), allow_pickle=False) as stored:
-                return unpack(kind, json.loads(stored["$tree"].tobytes()), stored.__getitem__)
+        if (content := self._get(path)) is not None:
+            try:
+                with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+                    return unpack(kind, json.loads(stored["$tree"].tobytes()), stored.__getitem__)
+            except (BadZipFile, EOFError, ValueError, KeyError, TypeError) as error:
+                raise RunError(
+                    f"the step {name!r} in {self.url} is damaged: delete the store, and start the "
+                    "run afresh"
+                ) from error
         result = compute()
         arrays: dict[str, Any] = {}
         tree = json.dumps(pack(result, arrays, name)).encode()
@@ -87,39 +90,71 @@ class Ledger:
     def clear_attempts(self, step: str) -> None:
         """Delete what interrupted attempts wrote for a step that they did not commit."""
         self.check_owner()
-        for path in self._system.ls(self._folder, detail=False):
-            if path.rstrip("/").rsplit("/", 1)[-1].startswith(f"{step}@"):
-                self._system.rm(path, recursive=True)
+        for name in self._names():
+            if name.startswith(f"{step}@"):
+                remove_tree(f"{self.state_url}/{name}")
 
     def check_owner(self) -> None:
         """Stop this attempt if another has taken the store."""
         if (self._read_record() or {}).get("owner") != self.owner:
             raise RunError(f"another run has taken over the store {self.url}, or it was deleted")
 
-    def has_progress(self) -> bool:
-        """Tell whether there is a finished step that a later attempt could use."""
-        return any(path.endswith(".npz") for path in self._system.ls(self._folder, detail=False))
+    def abandon(self) -> None:
+        """After a failure, delete this attempt's state unless another could go on from it."""
+        record = self._read_record() or {}
+        if record.get("run") != self._record["run"]:
+            remove_tree(self.state_url)
+        elif not any(name.endswith(".npz") for name in self._names()):
+            self.remove()
 
     def remove(self) -> None:
         """Delete this run's state, and nothing else in the store."""
         self.check_owner()
-        self._system.rm_file(f"{self._root}/{RECORD}")
+        # If this is cut short, the next run in the store finishes it.
+        self._record["spent"] = True
+        self._write_record()
         remove_tree(self.state_url)
+        self.check_owner()
+        with store_errors(self.url):
+            self._system.rm_file(f"{self._root}/{RECORD}")
+
+    def _folder_of(self, record: dict[str, Any]) -> str:
+        return f"{self._root}/run-{int(record['run'], 16):08x}.zarr"
+
+    def _url_of(self, path: str) -> str:
+        local = isinstance(self._system, LocalFileSystem)
+        return path if local else self._system.unstrip_protocol(path)
+
+    def _names(self) -> list[str]:
+        with store_errors(self.url), suppress(FileNotFoundError):
+            paths = self._system.ls(self._folder, detail=False)
+            return [path.rstrip("/").rpartition("/")[2] for path in paths]
+        return []  # An object store has no empty folders.
+
+    def _get(self, path: str) -> bytes | None:
+        with store_errors(self.url), suppress(FileNotFoundError):
+            return self._system.cat_file(path)
+        return None
 
     def _read_record(self) -> dict[str, Any] | None:
-        try:
-            return json.loads(self._system.cat_file(f"{self._root}/{RECORD}"))
-        except FileNotFoundError:
+        if (content := self._get(f"{self._root}/{RECORD}")) is None:
             return None
-        except ValueError as error:
+        try:
+            record = json.loads(content)
+            version = record["format"]
+        except (ValueError, KeyError, TypeError) as error:
             raise RunError(f"{self.url}/{RECORD} is damaged; delete the store") from error
+        if version != STORE_FORMAT:
+            raise InputError(f"{self.url} holds a run of another dmvc, in store format {version}")
+        return record
 
     def _write_record(self) -> None:
         self._put(f"{self._root}/{RECORD}", json.dumps(self._record).encode())
 
     def _put(self, path: str, content: bytes) -> None:
         if not isinstance(self._system, LocalFileSystem):
-            self._system.pipe_file(path, content)
+            with store_errors(self.url):
+                self._system.pipe_file(path, content)
             return
         partial = Path(f"{path}.{self.owner}.partial")
         try:
@@ -133,22 +168,22 @@ class Ledger:
 def open_ledger(url: str, identity: dict[str, Any], resume: bool) -> Iterator[Ledger]:
     """Own a store for one run. Its state goes on success, and stays if a step can be resumed."""
     with ExitStack() as stack:
-        if (folder := local_folder(url)) is not None:
-            stack.enter_context(locked(folder))
         try:
+            if (folder := local_folder(url)) is not None:
+                stack.enter_context(locked(folder))
             ledger = Ledger(url, identity, resume)
-        except (InputError, RunError):
-            raise
-        except Exception as error:  # Each remote file system has errors of its own.
+        except OSError as error:
             raise RunError(f"cannot use the store {url}: {error}") from error
         try:
             yield ledger
         except BaseException:
             with suppress(Exception):
-                if not ledger.has_progress():
-                    ledger.remove()
+                ledger.abandon()
             raise
-        ledger.remove()
+        try:
+            ledger.remove()
+        except (OSError, RunError) as error:
+            warnings.warn(f"the run is finished, but {url} is not cleared: {error}", stacklevel=2)
 
 
 def local_folder(url: str) -> Path | None:
@@ -178,8 +213,6 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _refuse_changes(url: str, earlier: dict[str, Any], identity: dict[str, Any]) -> None:
-    if earlier["format"] != STORE_FORMAT:
-        raise InputError(f"cannot resume: {url} has store format {earlier['format']}")
     before = earlier["identity"]
     changes = [
         f"{key} was {before.get(key)!r}, not {identity.get(key)!r}"

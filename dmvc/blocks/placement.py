@@ -17,7 +17,7 @@ from dmvc.blocks.executors import DaskExecutor, LocalExecutor
 from dmvc.blocks.ledger import local_folder, open_ledger
 from dmvc.blocks.planning import Needs, Plan, check_disk, make_plan, parse_memory
 from dmvc.blocks.stores import MemoryStore, ZarrStore
-from dmvc.blocks.visibility import blind_workers, folder_is_shared
+from dmvc.blocks.visibility import shared_store, unreachable
 from dmvc.errors import InputError, ResourceError, RunError
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _MOST_SENT_BYTES = 2**30
 
 
 class DefaultStore(str):
-    """A store that the user did not choose, which a run may do without if workers cannot see it."""
+    """A store that the user did not choose. If workers cannot see it, the driver serves it."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,8 @@ def open_engine(
     resume : bool
     progress : callable, optional
     """
+    if store == "":
+        raise InputError("store is empty; give a folder or a URL")
     if resume and store is None:
         raise InputError("resume needs the store of the run to go on with")
     plan = site.plan(needs)
@@ -107,18 +109,24 @@ def open_engine(
     adopt(engine, plan)
     with ExitStack() as stack:
         stack.enter_context(thread_pools().limit(limits=1))
-        url = _choose_store(site, plan, store, stack)
-        if url is not None:
+        if store is not None or site.client or not plan.fits_in_memory:
+            url = store or stack.enter_context(tempfile.TemporaryDirectory(prefix="dmvc-"))
             if (folder := local_folder(url)) is not None:
                 check_disk(needs, folder)
             engine.ledger = stack.enter_context(open_ledger(url, identity, resume))
-            engine.store = ZarrStore(engine.ledger.state_url)
+            state, problem = engine.ledger.state_url, ""
             stack.enter_context(_explained_failures(url, resumable=store is not None))
-            if site.client and (blind := blind_workers(site.client, engine.ledger)):
-                raise RunError(
-                    f"the store {url} cannot be reached by {blind}: choose a shared file system "
-                    "or an object store, and give every worker its credentials"
+            if isinstance(executor, DaskExecutor):
+                problem = stack.enter_context(shared_store(executor, state))
+            if problem and store is not None and not isinstance(store, DefaultStore):
+                raise unreachable(url, problem)
+            if problem and plan.state_bytes > _MOST_SENT_BYTES:
+                raise ResourceError(
+                    f"this run has {format_bytes(plan.state_bytes)} of state, too much to send "
+                    f"with its tasks, and the workers cannot see {url}: give a store that all of "
+                    "them can reach"
                 )
+            engine.store = ZarrStore(state, shared=not problem)
         yield engine
 
 
@@ -126,22 +134,6 @@ def adopt(engine: Engine, plan: Plan) -> None:
     """Give an engine the block size and spare memory of a plan."""
     engine.block_rows = plan.block_rows
     engine.spare_bytes = (plan.budget - plan.memory_bytes) // 3
-
-
-def _choose_store(site: Site, plan: Plan, store: str | None, stack: ExitStack) -> str | None:
-    if store is not None and not (site.client and isinstance(store, DefaultStore)):
-        return store
-    if site.client is None and plan.fits_in_memory:
-        return None
-    folder = store or stack.enter_context(tempfile.TemporaryDirectory(prefix="dmvc-"))
-    if site.client is None or folder_is_shared(site.client, Path(folder)):
-        return folder
-    if not plan.fits_in_memory or plan.state_bytes > _MOST_SENT_BYTES:
-        raise ResourceError(
-            f"this run has {format_bytes(plan.state_bytes)} of state, too much to send with its "
-            f"tasks, and the workers cannot see {folder}: give a store that all of them can reach"
-        )
-    return None
 
 
 @contextmanager

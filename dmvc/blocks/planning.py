@@ -66,8 +66,9 @@ class Plan:
 def parse_memory(memory: str | float) -> int:
     """Return a budget such as ``"2GB"``, or a number of bytes, in bytes."""
     try:
-        budget = parse_bytes(memory)
-    except (ValueError, TypeError, OverflowError):
+        # Dask reads a unit with no number, and "", as one of that unit.
+        budget = parse_bytes(memory) if any(map(str.isdigit, str(memory))) else 0
+    except (ValueError, TypeError, AttributeError, OverflowError):
         budget = 0
     if budget <= 0:
         raise InputError(f"memory must be a size such as '2GB' or '512MiB', not {memory!r}")

@@ -1,19 +1,24 @@
 """Where a run keeps its big arrays: in this process, or in zarr."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 import zarr
 from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
 
 from dmvc.data.views import stack_rows
-from dmvc.errors import RunError
+from dmvc.errors import InputError, RunError
 from dmvc.kernels.matrices import Matrix, csr_from_counts
 
 _SPARSE_CHUNK = 2**18
-_LOST_INTEGER = np.iinfo(np.int32).min
+_BROKEN = "the state is damaged, so delete it and start the run afresh"
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,9 @@ class Stage:
 class Store(Protocol):
     """Holds stages."""
 
-    #: Whether another process can use a copy of this object.
-    shared: bool
+    @property
+    def shared(self) -> bool:
+        """Whether the workers can use a copy of this object."""
 
     def create(self, stage: Stage) -> None:
         """Make room for a stage."""
@@ -80,8 +86,9 @@ class MemoryStore:
 
     def write(self, stage: Stage, start: int, arrays: dict[str, Matrix]) -> None:
         """Keep every field of one block."""
-        for field in stage.fields:
-            self._blocks[stage.name, field][start] = arrays[field]
+        for name, field in stage.fields.items():
+            # Rounded as zarr would, so that a result does not depend on the kind of store.
+            self._blocks[stage.name, name][start] = arrays[name].astype(field.dtype, copy=False)
 
     def read_block(self, stage: Stage, field: str, start: int) -> Matrix:
         """Return one field of one block."""
@@ -102,36 +109,17 @@ class ZarrStore:
     """
 
     url: str
-    shared = True
+    shared: bool = True
 
     def create(self, stage: Stage) -> None:
         """Write the metadata of a stage's arrays."""
-        group = zarr.open_group(self.url, path=stage.name, mode="a")
-        n, rows = stage.n_rows, stage.block_rows
-        for name, field in stage.fields.items():
-            if not field.sparse:
-                _create(group, name, (n, *field.row_shape), (rows, *field.row_shape), field.dtype)
-                continue
-            parts = group.create_group(name)
-            shape = (-(-n // rows), rows * field.row_shape[0])
-            chunks = (1, min(_SPARSE_CHUNK, -(-shape[1] // 4)))
-            _create(parts, "counts", (n,), (rows,), "int32")
-            _create(parts, "indices", (shape[0], shape[1] + chunks[1]), chunks, "int32")
-            _create(parts, "values", (shape[0], shape[1] + chunks[1]), chunks, field.dtype)
+        with store_errors(self.url):
+            self._create(stage)
 
     def write(self, stage: Stage, start: int, arrays: dict[str, Matrix]) -> None:
         """Write every field of one block."""
-        for name in stage.fields:
-            path, rows = f"{stage.name}/{name}", arrays[name]
-            if isinstance(rows, np.ndarray):
-                _open(self.url, path)[start : start + len(rows)] = rows
-                continue
-            _open(self.url, f"{path}/counts")[start : start + rows.shape[0]] = np.diff(rows.indptr)
-            for part, entries in (("indices", rows.indices), ("values", rows.data)):
-                array = _open(self.url, f"{path}/{part}")
-                # Whole chunks spare zarr from reading the old ones first.
-                padded = np.pad(entries, (0, -len(entries) % array.chunks[1]))
-                array[start // stage.block_rows, : len(padded)] = padded
+        with store_errors(self.url):
+            self._write(stage, start, arrays)
 
     def read_block(self, stage: Stage, field: str, start: int) -> Matrix:
         """Read one field of one block, and refuse it if a chunk is gone."""
@@ -148,27 +136,83 @@ class ZarrStore:
         for field in fields:
             remove_tree(f"{self.url}/{stage.name}/{field}")
 
+    def _create(self, stage: Stage) -> None:
+        group = zarr.open_group(self.url, path=stage.name, mode="a")
+        n, rows = stage.n_rows, stage.block_rows
+        for name, field in stage.fields.items():
+            if not field.sparse:
+                _create(group, name, (n, *field.row_shape), (rows, *field.row_shape), field.dtype)
+                continue
+            parts = group.create_group(name)
+            shape = (-(-n // rows), rows * field.row_shape[0])
+            chunks = (1, min(_SPARSE_CHUNK, -(-shape[1] // 4)))
+            _create(parts, "counts", (n,), (rows,), "int32")
+            _create(parts, "indices", (shape[0], shape[1] + chunks[1]), chunks, "int32")
+            _create(parts, "values", (shape[0], shape[1] + chunks[1]), chunks, field.dtype)
+
+    def _write(self, stage: Stage, start: int, arrays: dict[str, Matrix]) -> None:
+        for name in stage.fields:
+            path, rows = f"{stage.name}/{name}", arrays[name]
+            if isinstance(rows, np.ndarray):
+                _open(self.url, path)[start : start + len(rows)] = rows
+                continue
+            _open(self.url, f"{path}/counts")[start : start + rows.shape[0]] = np.diff(rows.indptr)
+            for part, entries in (("indices", rows.indices), ("values", rows.data)):
+                array = _open(self.url, f"{path}/{part}")
+                # Whole chunks spare zarr from reading the old ones first.
+                padded = np.pad(entries, (0, -len(entries) % array.chunks[1]))
+                array[start // stage.block_rows, : len(padded)] = padded
+
     def _read(self, path: str, selection: slice | tuple) -> np.ndarray:
-        array = _open(self.url, path)
-        values = np.asarray(array[selection])
+        with store_errors(self.url):
+            array = _open(self.url, path)
+            try:
+                values = np.asarray(array[selection])
+            except ValueError as error:
+                raise RunError(f"a chunk of {self.url}/{path} is cut short: {_BROKEN}") from error
         # zarr reads a lost chunk as the fill value, so one cell of each chunk tells.
         first_cells = values.reshape(-1)[:: int(np.prod(array.chunks))]
-        lost = first_cells == _LOST_INTEGER if values.dtype.kind == "i" else np.isnan(first_cells)
-        if lost.any():
-            raise RunError(f"a chunk of {self.url}/{path} is gone; start the run afresh")
+        whole = values.dtype.kind in "iu"
+        if (first_cells == array.fill_value if whole else np.isnan(first_cells)).any():
+            raise RunError(f"a chunk of {self.url}/{path} is gone: {_BROKEN}")
         return values
+
+
+@contextmanager
+def store_errors(url: str) -> Iterator[None]:
+    """Raise the failures of a remote file system, each of which has its own kinds, as OSError."""
+    try:
+        yield
+    except (OSError, InputError, RunError, MemoryError):
+        raise
+    except Exception as error:
+        if "://" not in url:
+            raise
+        raise OSError(f"{type(error).__name__}: {error}") from error
+
+
+def make_folder(url: str) -> None:
+    """Make a folder where the file system has them. A mistyped bucket is not made."""
+    system, path = url_to_fs(url)
+    if Path(path).anchor:
+        system.makedirs(path, exist_ok=True)
 
 
 def remove_tree(url: str) -> None:
     """Delete a folder or prefix, if it exists."""
     system, path = url_to_fs(url)
     system.invalidate_cache()
-    if system.exists(path):
-        system.rm(path, recursive=True)
+    with store_errors(url), suppress(FileNotFoundError):
+        if isinstance(system, LocalFileSystem):
+            # A task that has run twice, or lost its driver, may still be adding a file.
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            system.rm(path, recursive=True)
 
 
 def _create(group: zarr.Group, name: str, shape: tuple, chunks: tuple, dtype: str) -> None:
-    fill = _LOST_INTEGER if np.dtype(dtype).kind == "i" else np.nan
+    kind = np.dtype(dtype).kind
+    fill = np.iinfo(dtype).min if kind == "i" else np.iinfo(dtype).max if kind == "u" else np.nan
     group.create_array(
         name, shape=shape, chunks=chunks, dtype=dtype, fill_value=fill, compressors=None
     )
@@ -180,7 +224,7 @@ def _open(url: str, path: str) -> zarr.Array:
     try:
         found = zarr.open_array(url, path=path, mode="r+")
     except FileNotFoundError as error:
-        raise RunError(f"{url}/{path} is gone; start the run afresh") from error
+        raise RunError(f"{url}/{path} is gone: {_BROKEN}") from error
     # Otherwise zarr compares every cell with the fill value before each write.
     config = {"write_empty_chunks": True}
     return zarr.Array(zarr.AsyncArray(found.metadata, found.store_path, config))  # type: ignore[call-overload]

@@ -52,11 +52,26 @@ def _root(
 
 def main() -> None:
     """Run the command line. Expected failures end in one message, not a traceback."""
+    received: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
     # A batch system's SIGTERM then unwinds like Ctrl-C, which stops the workers.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, interrupt)
     try:
         with shown_warnings():
             app(prog_name="dmvc")
-    except (InputError, RunError, OSError) as error:
+    except BaseException as error:
+        # Libraries turn an interrupt into errors of their own, most of all while they load.
+        if received:
+            resumable = {"cluster", "trials"}.intersection(sys.argv[1:2])
+            say("interrupted" + "; add --resume to go on from here" * bool(resumable))
+            sys.exit(128 + received[0])
+        if not isinstance(error, InputError | RunError | OSError):
+            raise
         say(f"error: {error}")
         sys.exit(1)

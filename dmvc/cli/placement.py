@@ -1,19 +1,25 @@
 """The options that say where work runs, and the cluster that they open."""
 
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dmvc.cli.console import say
 from dmvc.errors import InputError
 
-_PANEL = "Where work runs"
+if TYPE_CHECKING:
+    from distributed import Client, Security
+
+_WHERE, _CLUSTER = "Where work runs", "A running Dask cluster"
 
 
-def _option(help: str, **settings: Any) -> Any:
-    return typer.Option(help=help, rich_help_panel=_PANEL, show_default=False, **settings)
+def _option(help: str, panel: str = _WHERE, **settings: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel=panel, show_default=False, **settings)
 
 
 @dataclass
@@ -26,7 +32,6 @@ class Placement:
     threads: Annotated[
         int | None, _option("Threads per worker (1), or for this process (all cores).", min=1)
     ] = None
-    scheduler: Annotated[str | None, _option("Use the Dask scheduler at this address.")] = None
     memory: Annotated[
         str | None, _option("Memory budget per worker, or for this process, such as 2GB.")
     ] = None
@@ -34,16 +39,82 @@ class Placement:
         str | None, _option("Folder or URL (s3://...) for working state. Default: under OUT.")
     ] = None
     resume: Annotated[bool, _option("Go on with the interrupted run in OUT.")] = False
+    scheduler: Annotated[
+        str | None, _option("The scheduler's address, such as tcp://host:8786.", _CLUSTER)
+    ] = None
+    scheduler_file: Annotated[
+        Path | None, _option("Or the file in which dask scheduler wrote it.", _CLUSTER)
+    ] = None
+    min_workers: Annotated[
+        int | None, _option("Start once this many workers are there (1).", _CLUSTER, min=1)
+    ] = None
+    wait: Annotated[
+        int | None,
+        _option("Seconds to wait for the scheduler (10), and for workers (30).", _CLUSTER, min=1),
+    ] = None
+    tls_ca_file: Annotated[
+        Path | None, _option("The authority that signed the cluster's certificates.", _CLUSTER)
+    ] = None
+    tls_cert: Annotated[Path | None, _option("This client's certificate.", _CLUSTER)] = None
+    tls_key: Annotated[
+        Path | None, _option("Its key, unless that is in the same file.", _CLUSTER)
+    ] = None
+
+    def __post_init__(self) -> None:
+        ways = self._given("workers", "scheduler", "scheduler_file")
+        if len(ways) > 1:
+            raise InputError(f"give {ways[0]} or {ways[1]}, not both")
+        if self.scheduler == "":
+            raise InputError("--scheduler is empty; give an address such as tcp://host:8786")
+        tls = self._given("tls_ca_file", "tls_cert", "tls_key")
+        for flag in self._given("min_workers", "wait") + ([] if self.workers else tls):
+            if self.workers or not ways:
+                raise InputError(f"{flag} needs --scheduler or --scheduler-file")
+        if tls and not (self.tls_ca_file and self.tls_cert):
+            raise InputError("TLS needs both --tls-ca-file and --tls-cert")
 
     @contextmanager
     def open(self) -> Iterator[str]:
         """Yield the value for an ``executor`` parameter, with its cluster up meanwhile."""
-        if self.workers and self.scheduler:
-            raise InputError("give --workers or --scheduler, not both")
-        if not self.workers:
-            yield self.scheduler or "local"
+        if not self._given("workers", "scheduler", "scheduler_file"):
+            yield "local"
             return
         from dmvc.blocks.clusters import local_cluster
 
-        with local_cluster(self.workers, self.threads or 1) as client:
+        # Each failure that Dask would log with a traceback also ends in one of dmvc's messages.
+        for name in ("distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        with ExitStack() as stack:
+            if self.workers:
+                cluster = local_cluster(self.workers, self.threads or 1, self._security())
+                client = stack.enter_context(cluster)
+            else:
+                client = self._reach(stack)
+            if "dashboard" in client.scheduler_info()["services"]:
+                say(f"dashboard: {client.dashboard_link}")
             yield client.scheduler.address
+
+    def _reach(self, stack: ExitStack) -> "Client":
+        from dmvc.blocks import clusters
+
+        security, seconds = self._security(), self.wait or clusters.CONNECT_SECONDS
+        address = self.scheduler or ""
+        if self.scheduler_file:
+            address = clusters.read_scheduler_file(self.scheduler_file, seconds)
+        client = stack.enter_context(clusters.reach(address, security, seconds))
+        stack.enter_context(client.as_current())  # so the library uses it, with its certificate
+        count = self.min_workers or 1
+        if len(client.nthreads()) < count:
+            say(f"waiting for {count} worker{'s' * (count > 1)} at {address}")
+        clusters.wait_for_workers(client, count, self.wait or clusters.WORKER_WAIT_SECONDS)
+        return client
+
+    def _security(self) -> "Security | None":
+        from dmvc.blocks.clusters import tls_settings
+
+        if not (self.tls_ca_file and self.tls_cert):
+            return None
+        return tls_settings(self.tls_ca_file, self.tls_cert, self.tls_key)
+
+    def _given(self, *names: str) -> list[str]:
+        return [f"--{name.replace('_', '-')}" for name in names if getattr(self, name) is not None]

@@ -77,7 +77,7 @@ def parameter_maps(
     )
     table = _chosen(tuned, method=method, dataset=dataset, mechanism=mechanism, order=order)
     points = pd.DataFrame([results.points[s] for s in table["setting"]], table.index, dtype=object)
-    points = points.fillna("default")
+    points = points.where(points.notna(), "default")
     varied = [name for name in points if points[name].nunique() > 1] or list(points)
     if len(varied) == 1:
         figure, (ax,) = panels(1, 1, 6, 2.7)

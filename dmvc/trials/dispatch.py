@@ -1,24 +1,25 @@
 """Run small trials on a Dask cluster, each whole in one task."""
 
+import itertools
 import queue
+import secrets
 import time
-import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
 from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
 
+from dmvc import __version__
 from dmvc.blocks.clusters import WORKER_WAIT_SECONDS
+from dmvc.blocks.executors import Watch, cluster_errors, task_name
 from dmvc.errors import RunError
 from dmvc.trials.subjects import Subject
 from dmvc.trials.trial import Job
 
 _TASKS_PER_THREAD = 3
 _CENSUS_SECONDS = 2
-_LOST = "; finished trials are saved, so run again with --resume"
 
 
 class _Shelf(WorkerPlugin):
@@ -50,10 +51,11 @@ class Dispatcher:
 
     def __init__(self, client: Client, subjects: dict[str, Subject], owner: str) -> None:
         self._client, self._subjects, self._owner = client, subjects, owner
+        self._token, self._numbers = secrets.token_hex(6), itertools.count()
         self._flying: dict[Future, Job] = {}
         self._landed: queue.SimpleQueue[Future] = queue.SimpleQueue()
         self._users: Counter[str] = Counter()
-        self._threads, self._counted = 1, -float("inf")
+        self._watch, self._threads, self._counted = Watch(client), 1, -float("inf")
 
     def run(self, jobs: Iterable[Job]) -> Iterator[dict[str, Any]]:
         """Yield each job's record as it arrives."""
@@ -69,21 +71,20 @@ class Dispatcher:
             for job in suspects:
                 self._submit(job)
                 yield from self._collect(None)
-        except (OSError, CancelledError) as error:
-            raise RunError(f"lost the Dask scheduler ({error!r}){_LOST}") from error
         finally:
             self._clear()
 
     def _submit(self, job: Job) -> None:
         dataset = job.trial.dataset
-        if dataset not in self._users:
-            shelf = _Shelf(self._subjects[dataset].loaded())
-            self._client.register_plugin(shelf, name=self._shelf(dataset))
-        self._users[dataset] += 1
-        for idle in [name for name, count in self._users.items() if count == 0]:
-            self._drop(idle)
-        key = f"trial-{uuid.uuid4().hex}"
-        future = self._client.submit(_run_trial, job, self._shelf(dataset), key=key, pure=False)
+        with cluster_errors(self._client):
+            if dataset not in self._users:
+                shelf = _Shelf(self._subjects[dataset].loaded())
+                self._client.register_plugin(shelf, name=self._shelf(dataset))
+            self._users[dataset] += 1
+            for idle in [other for other, count in self._users.items() if count == 0]:
+                self._drop(idle)
+            key = (task_name(f"trial {job.trial.method}", self._token), next(self._numbers))
+            future = self._client.submit(_run_trial, job, self._shelf(dataset), key=key, pure=False)
         self._flying[future] = job
         future.add_done_callback(self._landed.put)
 
@@ -91,16 +92,21 @@ class Dispatcher:
         future = self._next_landed()
         job = self._flying.pop(future)
         try:
-            record = future.result()
+            with cluster_errors(self._client):
+                record = future.result()
         except KilledWorker:
             record = job.record("its worker died each time: a crash, or too little memory")
             if suspects is not None:
                 suspects.append(job)
                 record = None
-        except (OSError, CancelledError):
+        except RunError:
             raise
-        except Exception as error:  # the job could not be unpacked there
-            record = job.record(error)
+        except Exception as error:
+            # A trial's own failures come back as records. This worker would fail every trial.
+            raise RunError(
+                f"a worker cannot run trials ({error!r}): give it dmvc {__version__} and the "
+                "methods' packages, or stop it, and resume"
+            ) from error
         self._users[job.trial.dataset] -= 1
         future.release()
         if record:
@@ -114,14 +120,7 @@ class Dispatcher:
 
     def _count_threads(self) -> int:
         if time.monotonic() - self._counted > _CENSUS_SECONDS:
-            if self._client.status != "running":
-                raise RunError(f"lost the Dask scheduler{_LOST}")
-            try:
-                self._client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
-            except TimeoutError as error:
-                raise RunError(f"the cluster has no workers left{_LOST}") from error
-            self._threads = max(1, sum(self._client.nthreads().values()))
-            self._counted = time.monotonic()
+            self._threads, self._counted = max(self._watch.threads(), 1), time.monotonic()
         return self._threads
 
     def _shelf(self, dataset: str) -> str:

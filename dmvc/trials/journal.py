@@ -2,14 +2,14 @@
 
 import hashlib
 import json
+import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock, Timeout
-
 from dmvc import __version__
+from dmvc.blocks.ledger import locked
 from dmvc.errors import InputError
 from dmvc.trials.sweep import Sweep
 
@@ -87,8 +87,10 @@ def refuse_earlier_output(folder: Path, resume: bool, overwrite: bool) -> None:
 class Journal:
     """An open sweep folder, which no other process can write to meanwhile."""
 
-    def __init__(self, folder: Path, file: BinaryIO) -> None:
+    def __init__(self, folder: Path, file: BinaryIO, name: str) -> None:
         self.folder, self._file = folder, file
+        #: What the sweep is called on a cluster and in a store, from whichever host it resumes.
+        self.name = name
 
     def add(self, record: Mapping[str, Any]) -> None:
         """Save a record, so that it outlives this process."""
@@ -104,15 +106,11 @@ class Journal:
 def open_journal(folder: Path, sweep: Sweep, resume: bool, overwrite: bool) -> Iterator[Journal]:
     """Lock the folder, check that the sweep agrees with what is in it, and yield its journal."""
     definitions = sweep.definitions()
-    folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(folder / ".lock", timeout=0))
-        except Timeout as error:
-            raise InputError(f"another sweep is running in {folder}") from error
+        stack.enter_context(locked(folder))
         refuse_earlier_output(folder, resume, overwrite)
         earlier = read_manifest(folder) if resume and (folder / MANIFEST).exists() else {}
-        manifest = _merged(folder, earlier, definitions, sweep)
+        manifest = _merged(folder, earlier, definitions, sweep) | {"id": _id_of(folder)}
         for name in TABLES if earlier else (JOURNAL, *TABLES):
             (folder / name).unlink(missing_ok=True)
         _write_manifest(folder, manifest)
@@ -120,7 +118,13 @@ def open_journal(folder: Path, sweep: Sweep, resume: bool, overwrite: bool) -> I
         if file.tell():
             file.seek(-1, 2)
             file.write(b"" if file.read(1) == b"\n" else b"\n")
-        yield Journal(folder, file)
+        yield Journal(folder, file, manifest["id"])
+
+
+def _id_of(folder: Path) -> str:
+    with suppress(InputError, KeyError, TypeError, ValueError):
+        return f"{int(read_manifest(folder)['id'], 16):012x}"
+    return secrets.token_hex(6)
 
 
 def _merged(

@@ -2,18 +2,40 @@
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dask.utils import format_bytes
 
-from dmvc.errors import ResourceError
+from dmvc.blocks.executors import DaskExecutor
+from dmvc.blocks.ledger import local_folder
+from dmvc.blocks.visibility import shared_store, unreachable
+from dmvc.errors import ResourceError, RunError
 from dmvc.trials.journal import key_of
 from dmvc.trials.methods import uses_blocks
 from dmvc.trials.sweep import Sweep, Trial
 from dmvc.trials.trial import Job
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 # A whole trial holds the data, its reordered copy and what the method makes of that.
 _COPIES = 3
+
+
+def check_places(sweep: Sweep, client: "Client | None", store: str | None) -> None:
+    """Refuse workers that cannot build the sweep's methods, and a store that is out of reach."""
+    executor = DaskExecutor(client) if client else None
+    for name, method in sweep.methods.items():
+        if executor and (problem := executor.require(method.check)):
+            raise RunError(f"cannot run {name!r}: {problem}. Install it on every worker")
+    if store:
+        local_folder(store)
+        try:
+            with shared_store(executor, store) as problem:
+                if problem:
+                    raise unreachable(store, problem)
+        except OSError as error:
+            raise RunError(f"cannot use the store {store}: {error}") from error
 
 
 @dataclass
@@ -47,7 +69,8 @@ class Placer:
         if self._verdicts[case]:
             return Job(trial, method, self.whole)
         scratch = f"{self.store}/{key_of(trial.identity()).hex()}"
-        return Job(trial, method, self.blocks | {"store": f"{scratch}/state"}, scratch)
+        state = type(self.store)(f"{scratch}/state")  # a default store stays one
+        return Job(trial, method, self.blocks | {"store": state}, scratch)
 
     def _is_small(self, trial: Trial) -> bool:
         subject, budget = self.sweep.subjects[trial.dataset], self.whole["memory"]

@@ -1,8 +1,6 @@
 """Run a sweep."""
 
-import hashlib
 import os
-import socket
 import tempfile
 import warnings
 from collections.abc import Generator, Iterator, Sequence
@@ -14,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from dmvc.blocks.engine import Progress
-from dmvc.blocks.placement import open_site
+from dmvc.blocks.placement import DefaultStore, open_site
 from dmvc.blocks.stores import remove_tree
 from dmvc.errors import DataWarning, RunError
 from dmvc.trials.journal import key_of, open_journal, read_records, refuse_earlier_output
 from dmvc.trials.outputs import live_table, write_tables
-from dmvc.trials.placing import Placer
+from dmvc.trials.placing import Placer, check_places
 from dmvc.trials.results import TrialResults, load_trials
 from dmvc.trials.sources import make_sweep
 from dmvc.trials.sweep import Sweep, Trial
@@ -151,13 +149,10 @@ def run_sweep(
         refuse_earlier_output(folder, resume, overwrite)
         site = stack.enter_context(open_site(executor, memory, n_threads))
         client, budget = site.client, site.budget // site.threads if site.client else site.budget
+        check_places(sweep, client, store and str(store))
         journal = stack.enter_context(open_journal(folder, sweep, resume, overwrite))
-        owner = hashlib.sha256(f"{socket.gethostname()}{folder.resolve()}".encode()).hexdigest()[
-            :12
-        ]
-        work = (
-            f"{str(store).rstrip('/')}/trials-{owner}" if store else str(folder.resolve() / ".work")
-        )
+        work: str = DefaultStore(folder.resolve() / ".work")
+        work = f"{str(store).rstrip('/')}/trials-{journal.name}" if store else work
         if not resume:
             remove_tree(work)
         placer = Placer(
@@ -176,7 +171,7 @@ def run_sweep(
         skipped = f" ({sweep.n_trials - total:,} saved earlier)" if total < sweep.n_trials else ""
         stage, tell = f"running {total:,} trials{skipped}", progress or (lambda *_: None)
         tell(stage, 0, max(total, 1))
-        records = closing(_records(pending(), placer, client, owner))
+        records = closing(_records(pending(), placer, client, journal.name))
         with live_table(folder) as add_row, records as arriving:
             for done, record in enumerate(arriving, 1):
                 journal.add(record)

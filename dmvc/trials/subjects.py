@@ -34,7 +34,9 @@ class Subject:
         codes = class_codes(data.labels)
         if codes.max() < 1:
             raise InputError("its labels have fewer than two classes")
-        blind = Dataset(data.views, mask=data.mask, view_names=data.view_names)
+        blind = Dataset(
+            data.views, mask=data.mask, batches=data.batches, view_names=data.view_names
+        )
         classes = np.where(codes < 0, np.nan, codes)
         return cls(blind, classes, n_clusters or int(codes.max()) + 1, mechanisms)
 
@@ -69,6 +71,8 @@ class Subject:
     def definition(self) -> dict[str, Any]:
         """Describe the data, with a digest that changes when any value, mask or class does."""
         digest = hashlib.sha256(self.classes.tobytes() + self.data.mask.tobytes())
+        if self.data.batches is not None:
+            digest.update(class_codes(self.data.batches).tobytes())
         for view in self.data.views:
             streams = [hashlib.sha256() for _ in range(3)]  # apart, so piece sizes do not matter
             for _, piece in iter_pieces(view):

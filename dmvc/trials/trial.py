@@ -63,7 +63,9 @@ class Job:
             reordered(view, rows, self.scratch and f"{self.scratch}/view{v}")
             for v, view in enumerate(subject.data.views)
         ]
-        inputs = self.method.inputs(estimator, subject.data.replace(views=views, mask=mask[rows]))
+        batches = None if subject.data.batches is None else subject.data.batches[rows]
+        data = subject.data.replace(views=views, mask=mask[rows], batches=batches)
+        inputs = self.method.inputs(estimator, data)
         with ExitStack() as stack:
             if not takes_datasets(estimator):
                 stack.enter_context(_global_seed(trial.seed))
