@@ -38,7 +38,8 @@ def test_curves_and_bands_are_the_summarys_figures(results):
     assert nmi.lines[0].get_ydata() == pytest.approx(100 * rows["nmi_mean"].to_numpy())
     top = nmi.collections[0].get_paths()[0].vertices[:, 1].max()
     assert top == pytest.approx(100 * (rows["nmi_mean"] + rows["nmi_std"]).max())
-    assert [text.get_text() for text in figure.legends[0].texts] == ["concat-kmeans", "KMeans†"]
+    legend = [text.get_text() for text in figure.legends[0].texts]
+    assert legend == ["concat-kmeans", "sklearn.cluster.KMeans†"]
     assert mpl.rcParams["text.parse_math"]
 
 

@@ -103,8 +103,8 @@ def test_a_runs_page_and_how_a_section_is_added(tmp_path, monkeypatch):
     assert drawn >= {"missing-pattern", "consensus-graph", "map", "view-weights", "convergence"}
 
 
-def test_the_command_on_a_run_with_one_view_few_rows_and_no_iteration(tmp_path, run_dmvc):
-    ran = run_dmvc("report", clustered(tmp_path, blobs(n=8, widths=[3]), max_iter=0))
+def test_the_command_on_a_run_with_one_view_few_rows_and_no_iteration(tmp_path, launch):
+    ran = launch.dmvc("report", clustered(tmp_path, blobs(n=8, widths=[3]), max_iter=0)).succeeds()
     assert ran.stderr.endswith(f"wrote {tmp_path / 'report.html'}\n")
     assert not {"Missing views", "Convergence"} & set(Page(tmp_path / "report.html").headings)
 

@@ -1,30 +1,28 @@
-import subprocess
-import sys
-import time
-from pathlib import Path
+import os
+import signal
 
 import pandas as pd
 import pytest
 
 import dmvc
 from dmvc.cli.sweeps import SweepOptions
+from tests.faults.processes import wait_until
 from tests.trials.toys import blobs, save
 
-ROOT = Path(__file__).parents[2]
 SCRIPTED = "tests.trials.toys.Scripted"
 
 
-def test_a_killed_sweep_resumes_to_the_results_of_an_undisturbed_one(tmp_path, run_dmvc):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_sweep_resumes_to_the_results_of_an_undisturbed_one(tmp_path, launch, number):
     data, out, log = save(blobs(), tmp_path / "toy.npz"), tmp_path / "out", tmp_path / "log"
     command = ["trials", data, "-o", out, "--methods", SCRIPTED, "--rates", "0.1,0.3"]
     command += ["--repeats", "10", "--set", f"log={log}", "--set", "pause=0.05"]
-    with subprocess.Popen([sys.executable, "-m", "dmvc", *command], cwd=ROOT) as sweep:
-        while sweep.poll() is None and (not log.exists() or log.read_text().count("\n") < 4):
-            time.sleep(0.02)
-        sweep.kill()
+    sweep = launch.dmvc(*command)
+    wait_until(lambda: log.exists() and log.read_text().count("\n") >= 4)
+    os.kill(sweep.pid, number)
+    sweep.finish()
     assert 3 <= len(pd.read_csv(out / "trials.csv")) < 20
-    resumed = run_dmvc(*command, "--resume")
-    assert resumed.returncode == 0, resumed.stderr
+    resumed = launch.dmvc(*command, "--resume").succeeds()
     assert "toy: random masks, shuffled rows" in resumed.stdout
     assert log.read_text().count("\n") in (20, 21)
     expected = dmvc.run_trials(data, methods=[SCRIPTED], rates=[0.1, 0.3], repeats=10).trials
@@ -33,20 +31,16 @@ def test_a_killed_sweep_resumes_to_the_results_of_an_undisturbed_one(tmp_path, r
     )
 
 
-def test_an_impossible_rate_is_one_line_and_no_output(tmp_path, run_dmvc):
+def test_an_impossible_rate_is_one_line_and_no_output(tmp_path, launch):
     data = save(blobs(), tmp_path / "toy.npz")
-    ran = run_dmvc("trials", data, "--rates", "0.1,0.9", "-o", tmp_path / "out", "--workers", 2)
-    assert ran.returncode == 1
-    assert ran.stderr.splitlines()[-1].startswith(
-        "error: data set 'toy', mechanism random: missing"
-    )
+    ran = launch.dmvc("trials", data, "--rates", "0.1,0.9", "-o", tmp_path / "out", "--workers", 2)
+    assert ran.error().startswith("error: data set 'toy', mechanism random: missing")
     assert not (tmp_path / "out").exists()
 
 
-def test_the_audit_command_prints_its_verdict(tmp_path, run_dmvc):
+def test_the_audit_command_prints_its_verdict(tmp_path, launch):
     data = save(blobs(), tmp_path / "toy.npz")
-    ran = run_dmvc("audit", data, "--method", "tests.trials.toys.Slices")
-    assert ran.returncode == 0, ran.stderr
+    ran = launch.dmvc("audit", data, "--method", "tests.trials.toys.Slices").succeeds()
     assert ran.stdout.splitlines()[2].endswith("flagged")
 
 

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 import zarr
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import dmvc
 from dmvc.data.stored import write_view
@@ -9,7 +9,7 @@ from tests.trials.toys import Scripted, blobs
 
 
 @pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
-def test_results_do_not_depend_on_the_workers_and_nothing_stays_on_them(dask_address):
+def test_results_do_not_depend_on_the_workers_and_nothing_stays_on_them(two_workers):
     sweep = {
         "data": {"a": blobs(noise=2), "b": blobs(noise=2, seed=1)},
         "methods": ["tcgl", "concat-spectral", {"method": Scripted, "set": {"trouble": "throw"}}],
@@ -17,39 +17,38 @@ def test_results_do_not_depend_on_the_workers_and_nothing_stays_on_them(dask_add
         "rates": [0.3],
         "repeats": 2,
     }
-    here, there = (dmvc.run_trials(**sweep, executor=e).trials for e in ("local", dask_address))
+    here, there = (dmvc.run_trials(**sweep, executor=e).trials for e in ("local", two_workers))
     assert here["acc"].count() == 20
     pd.testing.assert_frame_equal(here.drop(columns="seconds"), there.drop(columns="seconds"))
-    with Client(dask_address, set_as_default=False) as client:
+    with Client(two_workers, set_as_default=False) as client:
         plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
     assert "dmvc-trials" not in str(plugins)
 
 
-def test_a_trial_that_kills_its_worker_takes_no_other_trial_with_it():
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with (
-        LocalCluster(n_workers=1, scheduler_kwargs={"allowed_failures": 0}, **local) as cluster,
-        pytest.warns(dmvc.DataWarning, match="1 of 4 trials failed.*worker died"),
-    ):
+def test_a_trial_that_kills_its_worker_takes_no_other_trial_with_it(launch):
+    scheduler = launch.scheduler({"allowed_failures": 0})
+    for _ in range(3):
+        launch.worker(scheduler)
+    with pytest.warns(dmvc.DataWarning, match="1 of 8 trials failed.*worker died"):
         results = dmvc.run_trials(
             blobs(),
-            methods=[{"method": Scripted, "set": {"trouble": "crash"}}],
+            methods=[{"method": Scripted, "set": {"trouble": "crash", "pause": 0.1}}],
             rates=[0],
-            repeats=4,
-            executor=cluster.scheduler_address,
+            repeats=8,
+            executor=scheduler.address,
         )
-    assert results.trials["acc"].isna().tolist() == [False, True, False, False]
+    assert results.trials["acc"].isna().tolist() == [False, True] + [False] * 6
 
 
 @pytest.mark.parametrize("where", ["local", "dask"])
-def test_a_trial_too_large_for_a_worker_uses_the_block_solver(tmp_path, dask_address, where):
+def test_a_trial_too_large_for_a_worker_uses_the_block_solver(tmp_path, two_workers, where):
     data, group = blobs(n=500, noise=2), zarr.open_group(tmp_path / "in.zarr", mode="w")
     stored = data.replace(views=[write_view(group, f"x{v}", x) for v, x in enumerate(data.views)])
     method = {"method": "tcgl", "set": {"max_iter": 2}}
     sweep = {"methods": [method], "rates": [0.3], "repeats": 1}
     whole = dmvc.run_trials(data, **sweep, executor="local").trials
     memory = dmvc.TCGL(3, executor="local").plan(data).state_bytes
-    sweep |= {"executor": dask_address if where == "dask" else "local", "memory": memory}
+    sweep |= {"executor": two_workers if where == "dask" else "local", "memory": memory}
     stores = []
 
     def look(stage, done, total):

@@ -1,13 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from filelock import FileLock
 from sklearn.cluster import KMeans
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import dmvc
 from dmvc import DataWarning, InputError, RunError
+from dmvc.blocks.ledger import locked
 from dmvc.estimators.registry import METHODS
 from dmvc.trials.mechanisms import make_mask
 from tests.trials.toys import Scripted, Slices, Spy, blobs, save
@@ -213,7 +213,7 @@ def test_overwriting_replaces_only_the_sweeps_own_files(tmp_path):
 
 
 def test_two_sweeps_cannot_share_a_folder(tmp_path):
-    with FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="another sweep"):
+    with locked(tmp_path), pytest.raises(RunError, match="in use by another run"):
         run([Slices], out=tmp_path)
 
 
