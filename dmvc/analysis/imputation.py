@@ -6,9 +6,11 @@ neighbours is worse than the mean where features are noisy, so each view's mix i
 refits in which some observed rows are hidden.
 """
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ import pandas as pd
 from scipy.optimize import nnls
 
 from dmvc.analysis.donors import STEPS, Donors, Walks
+from dmvc.analysis.imputed_files import write_imputation
 from dmvc.analysis.refits import refit, used_views
 from dmvc.analysis.subset import Subset, fitted_data, take_subset
 from dmvc.blocks.engine import Progress
@@ -62,6 +65,10 @@ class Imputation:
         v = _position(self.data, view)
         index, columns = pd.Index(self.data.ids, name="id"), self.data.feature_names[v]
         return pd.DataFrame(to_dense(self.data.views[v][:]), index, columns)
+
+    def save(self, folder: str | os.PathLike, *, overwrite: bool = False) -> None:
+        """Write ``views/NAME.csv`` per completed view, ``imputed.csv`` and ``quality.csv``."""
+        write_imputation(Path(folder), self.data, self.imputed, self.quality, overwrite)
 
 
 def impute(

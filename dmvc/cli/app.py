@@ -12,7 +12,9 @@ from dmvc.cli.cluster import cluster
 from dmvc.cli.console import say, shown_warnings
 from dmvc.cli.convert import convert
 from dmvc.cli.demo import demo
+from dmvc.cli.explain import explain
 from dmvc.cli.groups import with_option_groups
+from dmvc.cli.impute import impute
 from dmvc.cli.inspect import inspect
 from dmvc.cli.predict import predict
 from dmvc.cli.report import report
@@ -26,7 +28,9 @@ _COMMANDS: dict = {
     "inspect": inspect,
     "convert": convert,
     "cluster": cluster,
+    "explain": explain,
     "predict": predict,
+    "impute": impute,
     "trials": trials,
     "audit": audit,
     "report": report,

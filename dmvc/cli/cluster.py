@@ -1,18 +1,22 @@
 """``dmvc cluster``."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dmvc.cli.console import progress_bar, say, shown_warnings
+from dmvc.cli.explain import ExplainOptions
 from dmvc.cli.inputs import InputOptions, Inputs
 from dmvc.cli.placement import Placement
 from dmvc.cli.settings import parse_settings
+from dmvc.cli.sheets import SheetOptions
 from dmvc.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,53 +24,108 @@ if TYPE_CHECKING:
     from dmvc.estimators.base import MultiViewClustering
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
+_CANDIDATES_PRINTED = 5
+_CANDIDATE = "{n_clusters:10}{score:7.2f}{eigengap:10.3f}{separation:12.2f}{modularity:12.2f}"
 
 
 def cluster(
     inputs: Inputs,
-    clusters: Annotated[str, typer.Option("-k", "--clusters", help="The number of clusters.")],
+    clusters: Annotated[
+        str,
+        typer.Option(
+            "-k",
+            "--clusters",
+            metavar="K",
+            help="The number of clusters; or auto, or a range such as 2-8, to choose it.",
+        ),
+    ],
     out: Annotated[Path, typer.Option("-o", "--out", help="The folder for the results.")],
     reading: InputOptions,
+    known: SheetOptions,
+    explaining: ExplainOptions,
     placement: Placement,
     method: Annotated[str, typer.Option(help="tcgl or ciscal, or either with -paper.")] = "tcgl",
+    preprocess: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[VIEW=]KIND",
+            help="auto, continuous, counts, tfidf, binary or none: for all views, or for one. "
+            "Repeatable.",
+        ),
+    ] = None,
+    max_features: Annotated[
+        int | None, typer.Option(min=1, help="Keep each view's most variable features only.")
+    ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="A parameter of the method. Repeatable."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="The seed.")] = 0,
+    labels_only: Annotated[
+        bool, typer.Option("--no-explanation", help="Do not write OUT/explanation.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Cluster the samples, and write labels.csv, run.json and the model to OUT."""
+    """Cluster the samples, and write labels.csv, run.json, the model and an explanation to OUT."""
     from dmvc.estimators.registry import make_estimator
 
-    if not clusters.isdecimal():
-        raise InputError(f"-k must be a whole number, not {clusters!r}")
-    parameters = {"n_clusters": int(clusters), "random_state": seed} | parse_settings(settings)
-    model = make_estimator(method, **parameters)
-    cluster_into(out, model, lambda: reading.load(inputs), placement, overwrite, inputs)
+    if labels_only and explaining != ExplainOptions():
+        raise InputError("--no-explanation rules out --report, --resamples, --markers and survival")
+    flags = {"n_clusters": _n_clusters(clusters), "random_state": seed}
+    flags |= {"preprocess": _preparations(preprocess), "max_features": max_features}
+    given = {name: value for name, value in flags.items() if value is not None}
+    model = make_estimator(method, **given | parse_settings(settings))
+    load = partial(known.load, reading, inputs)
+    cluster_into(
+        out, model, load, placement, overwrite, inputs, None if labels_only else explaining
+    )
     say(f"the labels are in {out / 'labels.csv'}")
 
 
 def cluster_into(
     out: Path,
     model: "MultiViewClustering",
-    load: Callable[[], "Dataset"],
+    load: Callable[[], tuple["Dataset", Any]],
     placement: Placement,
     overwrite: bool,
     inputs: list[str],
+    explaining: ExplainOptions | None = None,
 ) -> None:
-    """Load, fit and write one run, and print its summary."""
-    from dmvc.blocks.placement import DefaultStore
+    """Fit and write one run, and print its summary. `load` gives the data and a sheet or None."""
+    from dmvc.analysis.explanation import check_replaceable
     from dmvc.io import run_folder
 
     clock = _Clock("reading")
-    with ExitStack() as stack:
-        doubts = stack.enter_context(shown_warnings())
-        stack.enter_context(run_folder.claim_folder(out, overwrite, placement.resume))
-        data = load()
+    with shown_warnings() as doubts, run_folder.claim_folder(out, overwrite, placement.resume):
+        if explaining:
+            check_replaceable(out / run_folder.EXPLANATION, overwrite)
+        data, table = load()
+        sheet = explaining.check(data, table) if explaining else None
         if placement.resume and not overwrite and (out / run_folder.RECORD).exists():
-            _check_finished(out, model, data)
-            return
+            model = _finished(out, model, data)
+            asks_nothing = explaining == ExplainOptions() and sheet is None
+            if asks_nothing and (out / run_folder.EXPLANATION).exists():
+                return
+        else:
+            about = {"inputs": inputs, "notes": data.notes, "warnings": doubts}
+            _fit_and_write(out, model, data, placement, clock, about)
+        # The run is whole by now, so that nothing is lost if this is cut short.
+        if explaining:
+            explaining.write(out, model, data, sheet, overwrite)
+
+
+def _fit_and_write(
+    out: Path,
+    model: "MultiViewClustering",
+    data: "Dataset",
+    placement: Placement,
+    clock: "_Clock",
+    about: dict[str, Any],
+) -> None:
+    from dmvc.blocks.placement import DefaultStore
+    from dmvc.io import run_folder
+
+    with ExitStack() as stack:
         # Bad parameters are refused before a cluster is started for them.
         model._data_needs(data)
         clock.enter("starting")
@@ -85,7 +144,6 @@ def cluster_into(
 
         with model._fitting(data, progress):
             progress("writing", 0, 1)
-            about = {"inputs": inputs, "notes": data.notes, "warnings": doubts}
             scores = _scores(model, data)
             run_folder.write_run(out, model, data, about | scores | {"timings": clock.totals()})
     print_summary(model, scores.get("scores"))
@@ -95,6 +153,12 @@ def print_summary(model: "MultiViewClustering", scores: dict[str, float] | None)
     """Print what was found, and the scores where there are labels."""
     weights = zip(model.view_names_, model.view_weights_, strict=True)
     print(f"{len(model.labels_)} samples in {model.labels_.max() + 1} clusters")
+    if model.candidates_:
+        best = sorted(model.candidates_, key=lambda row: -row["score"])[:_CANDIDATES_PRINTED]
+        print(f"the best of {len(model.candidates_)} candidates:")
+        print("  clusters  score  eigengap  separation  modularity")
+        for row in best:
+            print(_CANDIDATE.format(**row))
     print("view weights: " + ", ".join(f"{name} {weight:.2f}" for name, weight in weights))
     if scores:
         print(score_line(scores))
@@ -112,7 +176,7 @@ def _scores(model: "MultiViewClustering", data: "Dataset") -> dict[str, Any]:
     return {} if data.labels is None else {"scores": score(data.labels, model.labels_)}
 
 
-def _check_finished(out: Path, model: "MultiViewClustering", data: "Dataset") -> None:
+def _finished(out: Path, model: "MultiViewClustering", data: "Dataset") -> "MultiViewClustering":
     from dmvc.estimators.saving import load_model
 
     finished = load_model(out, samples=False)
@@ -122,6 +186,23 @@ def _check_finished(out: Path, model: "MultiViewClustering", data: "Dataset") ->
     if not finished._was_fitted_on(data):
         raise InputError(f"cannot resume: the finished run in {out} was on other data")
     say(f"the run in {out} is finished already")
+    return finished
+
+
+def _n_clusters(text: str) -> Any:
+    if text.lower() == "auto":
+        return "auto"
+    if span := re.fullmatch(r"([0-9]{1,9})(?:-|\.\.|:)([0-9]{1,9})", text):
+        return range(int(span[1]), int(span[2]) + 1)
+    if not re.fullmatch(r"[0-9]{1,18}(,[0-9]{1,9})*", text):
+        raise InputError(f"-k must be a whole number, auto, or a range such as 2-8, not {text!r}")
+    return [int(each) for each in text.split(",")] if "," in text else int(text)
+
+
+def _preparations(entries: list[str] | None) -> str | dict[str, str] | None:
+    pairs = (entry.rpartition("=") for entry in entries or ())
+    kinds = {view or "*": kind for view, _, kind in pairs}
+    return kinds["*"] if set(kinds) == {"*"} else kinds or None
 
 
 class _Clock:

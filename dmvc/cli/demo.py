@@ -29,4 +29,4 @@ def demo(
     incomplete = (~data.mask.all(axis=1)).sum()
     print(f"{data.n_samples} handwritten digits in 3 views; {incomplete} of them lack a view")
     with tempfile.TemporaryDirectory() as scratch:
-        cluster_into(out or Path(scratch), TCGL(10), lambda: data, placement, overwrite, [])
+        cluster_into(out or Path(scratch), TCGL(10), lambda: (data, None), placement, overwrite, [])

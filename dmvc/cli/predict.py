@@ -7,16 +7,19 @@ import typer
 
 from dmvc.cli.cluster import Overwrite, score_line
 from dmvc.cli.console import progress_bar, say
+from dmvc.cli.explain import Run
 from dmvc.cli.inputs import InputOptions, Inputs
 from dmvc.cli.placement import Placement
+from dmvc.cli.sheets import SheetOptions
 from dmvc.errors import InputError
 
 
 def predict(
-    run: Annotated[Path, typer.Argument(metavar="OUT", help="A folder from dmvc cluster.")],
+    run: Run,
     inputs: Inputs,
     out: Annotated[Path, typer.Option("-o", "--out", help="The CSV file for the labels.")],
     reading: InputOptions,
+    known: SheetOptions,
     placement: Placement,
     overwrite: Overwrite = False,
 ) -> None:
@@ -32,7 +35,7 @@ def predict(
     if placement.store or placement.resume:
         raise InputError("predict keeps no state, so --store and --resume do not apply")
     model = load_model(run, samples=False)
-    data = reading.load(inputs)
+    data, _ = known.load(reading, inputs)
     with placement.open() as executor, progress_bar() as progress:
         model.set_params(executor=executor, memory=placement.memory, n_threads=placement.threads)
         labels, confidence = model.predict(data, return_confidence=True, progress=progress)

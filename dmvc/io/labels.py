@@ -77,16 +77,24 @@ def write_table(path: str | os.PathLike, table: pd.DataFrame, *, index: bool = F
     index : bool
         Write the index as the first columns.
     """
-    if index:
-        table = table.reset_index(allow_duplicates=True)
-    safe = table.set_axis(range(table.shape[1]), axis=1)
-    for column, dtype in enumerate(safe.dtypes):
-        if not pd.api.types.is_numeric_dtype(dtype):
-            safe[column] = _as_text(safe[column])
+    write_table_pieces(path, [table], index=index)
+
+
+def write_table_pieces(
+    path: str | os.PathLike, pieces: Iterable[pd.DataFrame], *, index: bool = False
+) -> None:
+    """Do what `write_table` does, for a table that comes as pieces of rows."""
     with _whole_file(path) as file:
-        header = _as_text(table.columns.map(str))
         lines: Any = _UnixLines(file)
-        safe.to_csv(lines, header=header, index=False, lineterminator="\r\n")
+        for at, table in enumerate(pieces):
+            if index:
+                table = table.reset_index(allow_duplicates=True)
+            safe = table.set_axis(range(table.shape[1]), axis=1)
+            for column, dtype in enumerate(safe.dtypes):
+                if not pd.api.types.is_numeric_dtype(dtype):
+                    safe[column] = _as_text(safe[column])
+            header = at == 0 and _as_text(table.columns.map(str))
+            safe.to_csv(lines, header=header, index=False, lineterminator="\r\n")
 
 
 def _as_text(values: Iterable[Any]) -> list[Any]:

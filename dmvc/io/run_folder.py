@@ -23,6 +23,7 @@ RECORD, LABELS, MODEL = "run.json", "labels.csv", "model.zarr"
 STATE = "state"
 #: What is made from a run later, and would be stale beside a new one.
 _DERIVED = ("report.html",)
+EXPLANATION = "explanation"
 _DRAFT = ".draft"
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
 
@@ -65,6 +66,8 @@ def write_run(out: Path, model: MultiViewClustering, data: Dataset, about: dict[
         raise
     for name in (RECORD, *_DERIVED):
         (out / name).unlink(missing_ok=True)
+    if (out / EXPLANATION / "explanation.json").exists():
+        shutil.rmtree(out / EXPLANATION)
     shutil.rmtree(out / MODEL, ignore_errors=True)
     for name in (MODEL, LABELS, RECORD):
         (draft / name).replace(out / name)

@@ -1,41 +1,17 @@
 """The report on one run. To add a section, write a function like these and list it in SECTIONS."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from dmvc.estimators.saving import load_model
-from dmvc.io.run_folder import read_record
+from dmvc.estimators.diagnostics import MOST_PATTERN_INFORMATION
+from dmvc.report import explanation_sections as explained
 from dmvc.report import run_figures as figures
 from dmvc.report.page import Caution, Chart, Parts, Section, count
+from dmvc.report.run import Run
 from dmvc.trials.tables import METRIC_NAMES, Table, percent
 
 _CLUSTERS_LISTED = 50
-
-
-@dataclass(frozen=True)
-class Run:
-    """A finished run: its folder, what its ``run.json`` says, and its fitted estimator."""
-
-    folder: Path
-    record: dict[str, Any]
-    model: Any
-
-    @classmethod
-    def read(cls, folder: Path) -> "Run":
-        """Read what ``dmvc cluster`` wrote."""
-        return cls(folder, read_record(folder), load_model(folder))
-
-    @property
-    def sampling_note(self) -> str:
-        """A sentence for the captions of figures that draw only some samples, or nothing."""
-        n = int((self.model.labels_ >= 0).sum())
-        return f" Drawn from a random {figures.MAX_SAMPLES:,} of the {n:,} samples." * (
-            n > figures.MAX_SAMPLES
-        )
 
 
 def _overview(run: Run) -> Parts:
@@ -47,7 +23,8 @@ def _overview(run: Run) -> Parts:
         f"{count(model.labels_.max() + 1, 'cluster')}. "
         + (f"Samples that lack a view: {incomplete:,}." if incomplete else "No view is missing.")
     )
-    for warning in record.get("warnings", ()):
+    later = run.explanation.warnings if run.explanation else []
+    for warning in dict.fromkeys([*record.get("warnings", ()), *later]):
         yield Caution(f"Warning: {warning}")
     if scores := record.get("scores"):
         row = [percent(scores[metric]) for metric in METRIC_NAMES]
@@ -75,6 +52,11 @@ def _missing(run: Run) -> Parts:
         caption = (
             "Clusters that differ mainly in which views they have may be an artefact of that. "
             "The counts on the right are of all samples."
+        )
+        information = run.model.checks_["pattern_information"]
+        yield (
+            f"The adjusted mutual information of the clusters and the sets of views that samples "
+            f"have is {information:.2f}. Chance is 0; over {MOST_PATTERN_INFORMATION} is suspect."
         )
         figure = figures.missing_pattern(run.model)
         yield Chart("missing-pattern", figure, caption + run.sampling_note)
@@ -110,11 +92,7 @@ def _map(run: Run) -> Parts:
 def _weights(run: Run) -> Parts:
     caption = "The dashed line is an equal share."
     yield Chart("view-weights", figures.view_weights(run.model), caption)
-    rows = [
-        [view["name"], view["preprocess"] or "ignored", f"{view['n_observed']:,}"]
-        for view in run.record["views"]
-    ]
-    yield Table("", ["View", "Preparation", "Samples"], rows, n_labels=2)
+    yield explained.view_table(run)
 
 
 def _convergence(run: Run) -> Parts:
@@ -130,6 +108,7 @@ def _provenance(run: Run) -> Parts:
     record = run.record
     rows = [["Input", path] for path in record.get("inputs", ())]
     rows += [["Note", note] for note in record.get("notes", ())]
+    rows += [["Note", note] for note in (run.explanation.notes if run.explanation else ())]
     for title, key, joint in (
         ("Parameters", "parameters", "="),
         ("Seconds", "timings", " "),
@@ -143,11 +122,16 @@ def _provenance(run: Run) -> Parts:
 #: The page, from top to bottom. A section that yields nothing is left out.
 SECTIONS: list[tuple[str, Callable[[Run], Parts]]] = [
     ("Overview", _overview),
+    ("Number of clusters", explained.candidates),
+    ("Stability", explained.stability),
+    ("Marker features", explained.markers),
+    ("Sample sheet", explained.sample_sheet),
+    ("Survival", explained.survival),
+    ("View weights", _weights),
     ("Missing views", _missing),
     ("Consensus graph", _graph),
     ("Shared and per-view parts", _parts),
     ("Map", _map),
-    ("View weights", _weights),
     ("Convergence", _convergence),
     ("What was run", _provenance),
 ]

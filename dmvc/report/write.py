@@ -8,7 +8,8 @@ from pathlib import Path
 from dmvc.errors import InputError
 from dmvc.io.run_folder import RECORD
 from dmvc.report.page import render
-from dmvc.report.run_sections import Run, run_sections
+from dmvc.report.run import Run
+from dmvc.report.run_sections import run_sections
 from dmvc.report.sweep_sections import sweep_sections
 from dmvc.trials.journal import MANIFEST, write_bytes
 from dmvc.trials.results import load_trials

@@ -123,7 +123,8 @@ def _choose(engine: Engine, whole: Census, sampling: Sampling) -> _Choices:
         if kind == "auto" and learned.kind == "continuous" and looks_like_raw_counts(rows):
             doubts.append(
                 f"view {name!r} looks like raw counts: prepare it as 'counts' to correct for "
-                "depth and take logarithms, or as 'continuous' to leave it so"
+                f"depth and take logarithms (--preprocess {name}=counts), or as 'continuous' to "
+                "leave it so"
             )
         if sampling.n_batches and not len(learned.centres):
             doubts.append(f"view {name!r} is prepared as {learned.kind!r}: batches stay uncentred")

@@ -1,0 +1,76 @@
+"""The folder of an imputation: a table per view, which rows are estimates, and how good."""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dmvc.data.atomic import atomic_folder
+from dmvc.data.dataset import Dataset
+from dmvc.data.views import View, iter_pieces
+from dmvc.errors import InputError, ResourceError
+from dmvc.io.labels import write_table, write_table_pieces
+from dmvc.kernels.matrices import to_dense
+
+VIEWS, IMPUTED, QUALITY = "views", "imputed.csv", "quality.csv"
+#: The shortest cell is "0.0,", and an estimate has about twenty characters.
+_CELL_BYTES, _ESTIMATE_BYTES = 4, 20
+
+
+def check_target(folder: Path, overwrite: bool) -> None:
+    """Refuse to replace anything but an earlier imputation, and that unless asked."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    names = {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.is_dir() else None
+    if names != {VIEWS, IMPUTED, QUALITY}:
+        raise InputError(
+            f"{folder} exists and holds other files than an imputation's; name another"
+        )
+    if not overwrite:
+        raise InputError(f"{folder} exists; use --overwrite, or another folder")
+
+
+def write_imputation(
+    folder: Path, data: Dataset, imputed: np.ndarray, quality: pd.DataFrame, overwrite: bool
+) -> None:
+    """Write the views that `quality` lists, a piece at a time. The folder appears whole."""
+    check_target(folder, overwrite)
+    views = [data.view_names.index(name) for name in quality["view"]]
+    needed = sum(
+        data.views[v].shape[1] * (_CELL_BYTES * data.n_samples + _ESTIMATE_BYTES * int(n_imputed))
+        for v, n_imputed in zip(views, quality["n_imputed"], strict=True)
+    )
+    with atomic_folder(folder) as draft:
+        if needed > (free := shutil.disk_usage(draft).free):
+            raise ResourceError(
+                f"the tables need {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free; "
+                "choose views with --only"
+            )
+        (draft / VIEWS).mkdir()
+        ids = pd.Index(data.ids, name="id")
+        for v, stem in zip(views, _stems(quality["view"]), strict=True):
+            pieces = _pieces(data.views[v], ids, data.feature_names[v])
+            write_table_pieces(draft / VIEWS / f"{stem}.csv", pieces, index=True)
+        flags = pd.DataFrame(imputed[:, views].astype(int), ids, list(quality["view"]))
+        write_table(draft / IMPUTED, flags, index=True)
+        write_table(draft / QUALITY, quality.round(4))
+
+
+def _pieces(view: View, ids: pd.Index, features: Sequence[str] | None) -> Iterator[pd.DataFrame]:
+    for start, rows in iter_pieces(view):
+        yield pd.DataFrame(to_dense(rows), ids[start : start + rows.shape[0]], features)
+
+
+def _stems(names: Sequence[str]) -> list[str]:
+    """Return file names that stay in their folder, and differ also where case is ignored."""
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = base = re.sub(r"[^\w .+-]", "_", name).strip(" .")[:60] or "view"
+        copies = 1
+        while stem.casefold() in stems:
+            stem = f"{base}-{(copies := copies + 1)}"
+        stems[stem.casefold()] = stem
+    return list(stems.values())

@@ -1,0 +1,128 @@
+"""``dmvc explain``, and its options, which ``dmvc cluster`` has too."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dmvc.cli import sheets
+from dmvc.cli.console import progress_bar, say
+from dmvc.cli.inputs import InputOptions, Inputs
+from dmvc.cli.sheets import SheetOptions
+
+if TYPE_CHECKING:
+    from dmvc.analysis.explain import Sheet
+    from dmvc.analysis.explanation import Explanation
+    from dmvc.data.dataset import Dataset
+    from dmvc.estimators.base import MultiViewClustering
+
+Run = Annotated[Path, typer.Argument(metavar="OUT", help="A folder from dmvc cluster.")]
+_RESAMPLES = 10
+_TESTS_PRINTED = 5
+
+
+def _option(help: str, *flags: str, panel: str = "How to explain the clusters", **more: Any) -> Any:
+    return typer.Option(*flags, help=help, rich_help_panel=panel, show_default=False, **more)
+
+
+@dataclass
+class ExplainOptions:
+    """What goes into OUT/explanation."""
+
+    survival_time: Annotated[
+        list[str] | None,
+        _option(
+            "The sheet's column of survival times. If repeated, the first filled one counts.",
+            metavar="COLUMN",
+            panel=sheets.PANEL,
+        ),
+    ] = None
+    survival_event: Annotated[
+        str | None,
+        _option(
+            "Its column of events, such as 1 and 0; or COLUMN=VALUE for the event.",
+            metavar="COLUMN",
+            panel=sheets.PANEL,
+        ),
+    ] = None
+    report: Annotated[bool, _option("Write OUT/report.html too.", "--report")] = False
+    resamples: Annotated[
+        int | None,
+        _option(
+            f"Refits that measure stability: {_RESAMPLES} for explain or --report, otherwise 0. "
+            "With any, each view is also left out in turn.",
+            min=0,
+        ),
+    ] = None
+    markers: Annotated[int, _option("Features to list per cluster and view (10).", min=1)] = 10
+
+    def check(self, data: "Dataset", table: Any) -> "Sheet | None":
+        """Return the sample sheet, ready for `write`, or refuse it before any long work."""
+        from dmvc.analysis.explain import checked_sheet
+
+        return checked_sheet(table, data.ids, self.survival_time, self.survival_event)
+
+    def write(
+        self,
+        out: Path,
+        model: "MultiViewClustering",
+        data: "Dataset",
+        sheet: "Sheet | None",
+        overwrite: bool,
+    ) -> None:
+        """Explain the run in `out`, print the gist, and write the report if it is wanted."""
+        from dmvc.analysis.explain import explain_fit
+        from dmvc.io.run_folder import EXPLANATION
+
+        resamples = _RESAMPLES * self.report if self.resamples is None else self.resamples
+        with progress_bar() as progress:
+            found = explain_fit(model, data, sheet, resamples, self.markers, progress)
+        found.save(out / EXPLANATION, overwrite=overwrite)
+        for note in found.notes:
+            say(f"note: {note}")
+        _print_gist(found)
+        say(f"marker features and other tables are in {out / EXPLANATION}")
+        if self.report or (out / "report.html").exists():
+            from dmvc.report.write import write_report
+
+            say(f"the report is {write_report(out, overwrite=overwrite)}")
+
+
+def explain(
+    run: Run,
+    inputs: Inputs,
+    reading: InputOptions,
+    known: SheetOptions,
+    explaining: ExplainOptions,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace tables or a report that you have edited.")
+    ] = False,
+) -> None:
+    """Explain a finished run anew, from the same input: markers, stability, a sample sheet."""
+    from dmvc.analysis.explanation import check_replaceable
+    from dmvc.analysis.subset import fitted_data
+    from dmvc.blocks.ledger import locked
+    from dmvc.estimators.saving import load_model
+    from dmvc.io.run_folder import EXPLANATION, read_record
+
+    read_record(run)
+    if explaining.resamples is None:
+        explaining.resamples = _RESAMPLES
+    with locked(run):
+        check_replaceable(run / EXPLANATION, overwrite)
+        model = load_model(run, samples=False)
+        data, table = known.load(reading, inputs)
+        sheet = explaining.check(data, table)
+        explaining.write(run, model, fitted_data(model, data, None), sheet, overwrite)
+
+
+def _print_gist(found: "Explanation") -> None:
+    if ari := found.resample_ari:
+        mean = sum(ari) / len(ari)
+        print(f"stability: ARI {mean:.2f} with {len(ari)} resamples, and at least {min(ari):.2f}")
+    if found.associations is not None:
+        for row in found.associations.head(_TESTS_PRINTED).itertuples():
+            print(f"{row.column!r} by cluster: adjusted p = {row.p_adjusted:.2g} ({row.test})")
+    if found.log_rank and found.log_rank["p_value"] is not None:
+        print(f"survival by cluster: p = {found.log_rank['p_value']:.2g} (log-rank)")
