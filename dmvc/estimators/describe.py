@@ -9,6 +9,8 @@ from dmvc.kernels.preparation import learn_preparation, looks_like_raw_counts, v
 _MOST_ROWS, _MOST_BYTES = 4096, 2**26
 _WORDS = {
     "continuous": "continuous (z-scores)",
+    "components": "components (one scale for all)",
+    "counts": "counts (depth-normalised, logged)",
     "tfidf": "tfidf (sparse counts)",
     "none": "none (sparse, signed)",
 }

@@ -3,18 +3,21 @@
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from dmvc.blocks.engine import Engine
 from dmvc.blocks.planning import Needs
+from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError
 from dmvc.estimators.base import MultiViewClustering
 from dmvc.estimators.parameters import choice, number, whole
+from dmvc.estimators.schema import Schema
 from dmvc.solvers.graphs import GRAPH_KINDS
 from dmvc.solvers.readout import Solution
-from dmvc.solvers.sizing import Shape
+from dmvc.solvers.sizing import Sampling, Shape
 from dmvc.solvers.survey import Survey
 from dmvc.solvers.tcgl.model import TCGLModel
 from dmvc.solvers.tcgl.settings import Settings, needs
@@ -26,6 +29,8 @@ _PAPER: dict[str, Any] = {
     "max_fit_rows": None,
     "n_neighbors": 13,
     "fusion": 0.0,
+    "weigh_views": False,
+    "learn_metric": False,
     "low_rank_weight": 4.0,
     "cluster_weight": 0.01,
     "max_iter": 8,
@@ -46,8 +51,12 @@ class TCGL(MultiViewClustering):
         The number of clusters. "auto" chooses it from the data, and a list or range chooses among
         its numbers.
     n_neighbors : int or "auto"
-        Neighbours per sample and view. "auto" is n / n_clusters, kept between 6 and 20, or 6
-        with anchors.
+        Near neighbours per sample and view. "auto" is n / n_clusters, kept between 6 and 20, or
+        6 with anchors.
+    n_wide_neighbors : int or "auto"
+        Half of a sample's weight is spread over this many neighbours, which holds large clusters
+        together. "auto" is twice the anchors per cluster, up to 60, or 18 with anchors; if
+        `n_neighbors` is a number it is 0, for none.
     n_anchors : int, "auto" or "all"
         The samples that every sample is compared with. Time and state grow with n x n_anchors.
         "auto" is every sample up to 3,000, and then max(1024, 10 n_clusters).
@@ -57,10 +66,14 @@ class TCGL(MultiViewClustering):
     max_fit_rows : int or None
         Past this many samples the solver works on a random subset, and `predict` labels the rest.
     preprocess : str, list or dict
-        "auto", "continuous", "counts", "tfidf", "binary" or "none": one for all views, one per
-        view, or some by view name.
+        "auto", "continuous", "components", "counts", "tfidf", "binary" or "none": one for all
+        views, one per view, or some by view name.
     max_features : int, optional
         Keep only this many features of each view, those that vary most.
+    weigh_views : bool
+        Weigh each view, before the graphs are built, by how well it bears out the others.
+    learn_metric : bool
+        In each centred view, damp the directions in which neighbours differ most.
     graph : {"fused", "heat"}
         "heat" is the paper's graph, exp(-distance^2 / 2) on symmetric neighbours.
     fusion : float
@@ -156,13 +169,16 @@ class TCGL(MultiViewClustering):
         n_clusters: int | str | Sequence[int] = 8,
         *,
         n_neighbors: int | str = "auto",
+        n_wide_neighbors: int | str = "auto",
         n_anchors: int | str | None = "auto",
         min_anchor_views: int = 1,
         max_fit_rows: int | None = 200_000,
         preprocess: Any = "auto",
         max_features: int | None = None,
+        weigh_views: bool = True,
+        learn_metric: bool = True,
         graph: str = "fused",
-        fusion: float = 0.5,
+        fusion: float = 0.65,
         order: str = "learned",
         low_rank_weight: float = 2.0,
         singular_value_weights: Any = None,
@@ -183,11 +199,14 @@ class TCGL(MultiViewClustering):
     ) -> None:
         self.n_clusters = n_clusters
         self.n_neighbors = n_neighbors
+        self.n_wide_neighbors = n_wide_neighbors
         self.n_anchors = n_anchors
         self.min_anchor_views = min_anchor_views
         self.max_fit_rows = max_fit_rows
         self.preprocess = preprocess
         self.max_features = max_features
+        self.weigh_views = weigh_views
+        self.learn_metric = learn_metric
         self.graph = graph
         self.fusion = fusion
         self.order = order
@@ -217,6 +236,13 @@ class TCGL(MultiViewClustering):
         """
         return cls(n_clusters, **(_PAPER | parameters))
 
+    def _sampling(self, data: Dataset, schema: Schema, chosen: int | None = None) -> Sampling:
+        return replace(
+            super()._sampling(data, schema, chosen),
+            weigh_views=choice("weigh_views", self.weigh_views, (True, False)),
+            learn_metric=choice("learn_metric", self.learn_metric, (True, False)),
+        )
+
     def _needs(self, shape: Shape) -> Needs:
         return needs(shape, self._settings(shape, 0))
 
@@ -232,8 +258,10 @@ class TCGL(MultiViewClustering):
 
     def _settings(self, shape: Shape, seed: int) -> Settings:
         k = whole("n_neighbors", self.n_neighbors, 1, ("auto", None))
+        wide = whole("n_wide_neighbors", self.n_wide_neighbors, 0, ("auto",))
         return Settings(
             k=None if k == "auto" else k,
+            wide=None if wide == "auto" else wide,
             graph=choice("graph", self.graph, GRAPH_KINDS),
             theta=number("fusion", self.fusion, 0, 1),
             order=choice("order", self.order, ("learned", "given")),

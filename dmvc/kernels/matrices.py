@@ -16,6 +16,11 @@ def to_dense(rows: Matrix) -> np.ndarray:
     return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
+def transposed(rows: Matrix) -> Matrix:
+    """Return the transpose, stored row by row."""
+    return sparse.csr_array(rows.T) if sparse.issparse(rows) else np.ascontiguousarray(rows.T)
+
+
 def scale_rows(rows: Matrix, factors: np.ndarray) -> Matrix:
     """Multiply each row by its factor, in place."""
     if isinstance(rows, np.ndarray):

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.kernels.compiled import kernel
+from dmvc.kernels.matrices import csr_from_counts
 
-_ABSENT = np.float32(-1e30)
+ABSENT = np.float32(-1e30)
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,12 @@ class Graphs:
 
     columns: np.ndarray
     weights: np.ndarray
+
+    @classmethod
+    def empty(cls, n_rows: int, n_views: int, slots: int) -> "Graphs":
+        """Return graphs with no links."""
+        shape = (n_rows, n_views, slots)
+        return cls(np.zeros(shape, np.int32), np.zeros(shape, np.float32))
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Graphs":
         return Graphs(self.columns[rows], self.weights[rows])
@@ -37,19 +44,39 @@ class Graphs:
         )
         return sparse.csr_array(entries, shape=(len(self.columns), width))
 
-    def mean(self, width: int) -> sparse.csr_array:
-        """Return each row's mean over the views that it has."""
-        n_views = np.maximum(self.weights.any(axis=2).sum(axis=1), 1).astype(np.float32)
-        shares = Graphs(self.columns, self.weights / n_views[:, None, None])
-        return sum(shares.view(v, width) for v in range(self.columns.shape[1]))
+    def mean(self, width: int, trust: np.ndarray | None = None) -> sparse.csr_array:
+        """Return each row's mean over the views that it has, weighted by `trust`."""
+        shares = self.weights.any(axis=2) * (1.0 if trust is None else trust.astype(np.float64))
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-30)
+        return csr_from_counts(*_merged(self.columns, self.weights, shares, width), width)
 
 
 @kernel
-def _largest(scores: np.ndarray, best: np.ndarray, where: np.ndarray) -> int:
+def _merged(
+    columns: np.ndarray, weights: np.ndarray, shares: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    counts, row = np.zeros(len(columns), np.int32), np.zeros(width)
+    indices, values = np.empty(columns.size + 1, np.int32), np.empty(columns.size + 1, np.float32)
+    at = 0
+    for i in range(len(columns)):
+        for v in range(columns.shape[1]):
+            for slot in range(columns.shape[2]):
+                row[columns[i, v, slot]] += shares[i, v] * weights[i, v, slot]
+        first = at
+        for j in range(width):
+            if row[j] > 0:
+                indices[at], values[at], row[j] = j, row[j], 0
+                at += 1
+        counts[i] = at - first
+    return counts, indices[:at].copy(), values[:at].copy()
+
+
+@kernel
+def largest(scores: np.ndarray, best: np.ndarray, where: np.ndarray) -> int:
     """Fill `best` with the largest scores, falling; earlier columns win ties."""
     last, found = len(best) - 1, 0
-    best[:] = _ABSENT
-    floor = _ABSENT
+    best[:] = ABSENT
+    floor = ABSENT
     for j in range(len(scores)):
         if scores[j] > floor:
             at = min(found, last)
@@ -67,7 +94,9 @@ def fused_neighbours(
     observed: np.ndarray,
     present: np.ndarray,
     own: np.ndarray,
+    trust: np.ndarray,
     fusion: float,
+    k: int,
     columns: np.ndarray,
     weights: np.ndarray,
 ) -> None:
@@ -82,43 +111,57 @@ def fused_neighbours(
         1 where a column has the view.
     own : int array (rows,)
         Each row's own column, or -1.
+    trust : float32 array (views,)
+        The views' weights, of which the largest is 1.
     fusion : float
         The share of the fused similarity.
-    columns, weights : arrays (rows, views, k)
-        The result, zeroed beforehand. A weight is the excess over the first column left out.
+    k : int
+        The number of near neighbours.
+    columns, weights : arrays (rows, views, slots)
+        The result, zeroed beforehand, nearest first. A weight is the excess over the first column
+        left out. With more slots than `k`, it is the mean of that for `k` and for all slots.
     """
     n_views, n_rows, m = K.shape
-    k = columns.shape[2]
+    slots = columns.shape[2]
     fused, shared = np.empty(m, np.float32), np.empty(m, np.float32)
     scores = np.empty(m, np.float32)
-    best, where = np.empty(k + 1, np.float32), np.empty(k + 1, np.int32)
-    mixed, kept = np.float32(fusion), np.float32(1 - fusion)
+    best, where = np.empty(slots + 1, np.float32), np.empty(slots + 1, np.int32)
+    mixed = np.float32(fusion)
     for i in range(n_rows):
         fused[:], shared[:] = 0, 0
         for v in range(n_views):
             if observed[i, v]:
+                share = trust[v]
                 for j in range(m):
-                    fused[j] += K[v, i, j]
-                    shared[j] += present[v, j]
+                    fused[j] += share * K[v, i, j]
+                    shared[j] += share * present[v, j]
         for j in range(m):
-            fused[j] *= mixed / np.sqrt(max(shared[j], np.float32(1)))
+            fused[j] *= mixed / np.sqrt(max(shared[j], np.float32(1e-6)))
         for v in range(n_views):
             if not observed[i, v]:
                 continue
+            kept = np.float32(1 - fusion) * trust[v]
             for j in range(m):
                 score = kept * K[v, i, j] + fused[j]
-                scores[j] = score if present[v, j] > 0 else _ABSENT
+                scores[j] = score if present[v, j] > 0 else ABSENT
             if own[i] >= 0:
-                scores[own[i]] = _ABSENT
-            found = _largest(scores, best, where)
-            count = found - 1 if found > 1 else found
-            total = np.float32(0)
-            for slot in range(count):
-                total += best[slot] - best[found - 1]
-            for slot in range(count):
+                scores[own[i]] = ABSENT
+            found = largest(scores, best, where)
+            for count in (min(k + 1, found), found):
+                _add_excess(best[:count], weights[i, v])
+            for slot in range(min(found, slots)):
                 columns[i, v, slot] = where[slot]
-                excess = best[slot] - best[found - 1]
-                weights[i, v, slot] = excess / total if total > 0 else 1 / count
+
+
+@kernel
+def _add_excess(best: np.ndarray, weights: np.ndarray) -> None:
+    """Share out a weight of one half among all but the last of some falling scores."""
+    count = len(best) - 1 if len(best) > 1 else len(best)
+    total = np.float32(0)
+    for slot in range(count):
+        total += best[slot] - best[-1]
+    for slot in range(count):
+        weights[slot] += 0.5 * (best[slot] - best[-1]) / total if total > 0 else 0.5 / count
 
 
 def neighbour_floor(cosine: np.ndarray, present: np.ndarray, own: np.ndarray, k: int) -> np.ndarray:
@@ -144,6 +187,6 @@ def heat_neighbours(
 
 
 def _candidates(cosine: np.ndarray, present: np.ndarray, own: np.ndarray) -> np.ndarray:
-    scores = np.where(present > 0, cosine.astype(np.float32), _ABSENT)
-    scores[own >= 0, own[own >= 0]] = _ABSENT
+    scores = np.where(present > 0, cosine.astype(np.float32), ABSENT)
+    scores[own >= 0, own[own >= 0]] = ABSENT
     return scores

@@ -7,14 +7,16 @@ from scipy import sparse
 
 from dmvc.kernels.matrices import Matrix, scale_rows, to_dense, unit_rows
 
-PREPARATIONS = ("auto", "continuous", "counts", "tfidf", "binary", "none")
+PREPARATIONS = ("auto", "continuous", "components", "counts", "tfidf", "binary", "none")
+#: The preparations that centre a view, which makes it dense.
+CENTRED = ("continuous", "components", "counts")
 
 #: A view with a larger share of zeros than this counts as sparse, however it is stored.
 SPARSE_SHARE = 0.7
 #: Past this width a sparse view is never centred unless the user asks, since that makes it dense.
 WIDEST_CENTRED = 2000
 #: An extra column of this value keeps distances meaningful in narrow views once rows are scaled.
-_CONSTANT = {"continuous": 3.0, "counts": 3.0, "binary": 1.0}
+_CONSTANT = dict.fromkeys(CENTRED, 3.0) | {"binary": 1.0}
 
 
 def _nothing() -> np.ndarray:
@@ -40,6 +42,8 @@ class Preparation:
     #: One row per batch, and a last one for samples of no known batch.
     centres: np.ndarray = field(default_factory=_nothing)
     factors: np.ndarray = field(default_factory=_nothing)
+    #: The directions to `damp`, which are learned later.
+    nuisance: np.ndarray = field(default_factory=_nothing)
 
     def apply(self, rows: Matrix, batch: np.ndarray) -> Matrix:
         """Return observed rows as float64 unit vectors. `batch` is -1 where unknown."""
@@ -56,7 +60,7 @@ class Preparation:
                 values = sparse.hstack([values, sparse.csr_array(constant)], format="csr")
             else:
                 values = np.hstack([values, constant])
-        return unit_rows(values)
+        return damp(unit_rows(values), self.nuisance)
 
     def _transformed(self, rows: Matrix) -> Matrix:
         values = _filled(_columns(rows, self.varying), self.fill)
@@ -71,6 +75,14 @@ class Preparation:
         elif self.kind == "binary":
             cells[:] = cells != 0
         return values
+
+
+def damp(rows: Matrix, directions: np.ndarray) -> Matrix:
+    """Take ``B'B x`` from each unit row x, in place, and scale it to length 1 again."""
+    if not len(directions):
+        return rows
+    rows -= (rows @ directions.T) @ directions
+    return unit_rows(rows)
 
 
 def varying_columns(rows: Matrix) -> np.ndarray:
@@ -119,6 +131,10 @@ def learn_preparation(
             kind = "tfidf"
         elif mostly_zero and len(varying) > WIDEST_CENTRED:
             kind = "none"
+        elif not mostly_zero and _are_components(values):
+            kind = "components"
+        elif not mostly_zero and _are_skewed_counts(values):
+            kind = "counts"
     keeps_sparse = kind in ("tfidf", "binary") or (kind == "none" and bool(mostly_zero))
     depth = float(np.mean(abs(values).sum(axis=1))) if kind == "counts" else 0.0
     learned = Preparation(kind, varying, fill, np.arange(len(varying)), keeps_sparse, depth)
@@ -128,8 +144,12 @@ def learn_preparation(
     if kind == "tfidf":
         documents = (values != 0).sum(axis=0)
         return replace(learned, factors=np.log((1 + values.shape[0]) / (1 + documents)) + 1)
-    if kind in ("continuous", "counts"):
-        return replace(learned, **_standardisation(values, batch, n_batches, clip))
+    if kind in CENTRED:
+        learned = replace(learned, **_standardisation(values, batch, n_batches, clip))
+    if kind == "components" and (scaled := learned.factors > 0).any():
+        relative = learned.factors[scaled].min() / learned.factors[scaled]
+        common = learned.factors[scaled].min() / np.sqrt(np.mean(relative**2))
+        return replace(learned, factors=common * scaled)
     return learned
 
 
@@ -143,6 +163,36 @@ def looks_like_raw_counts(rows: Matrix) -> bool:
     low, high = np.quantile(means, [0.1, 0.9])
     uneven = high > (5 if whole else 30) * low and means.max() > 5 * np.median(means)
     return bool(uneven and np.median(deviations / means) > 0.4)
+
+
+def _are_skewed_counts(values: Matrix) -> bool:
+    """Tell raw counts from measurements in mixed units, which lack their long upper tails."""
+    return looks_like_raw_counts(values) and bool(np.median((_probe(values) ** 3).mean(0)) > 1)
+
+
+def _are_components(values: Matrix) -> bool:
+    """Tell whether columns are principal components: uncorrelated, and ever less spread.
+
+    Z-scores would raise the last of them, which are noise, to the size of the first.
+    """
+    if not isinstance(values, np.ndarray) or min(values.shape) < 10:
+        return False
+    spread = np.abs(values - values.mean(axis=0)).mean(axis=0)
+    ranks = np.argsort(np.argsort(spread))
+    if np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > -0.8 or spread[0] < 2 * spread[-1]:
+        return False
+    Z = _probe(values)
+    (n, d), correlation = Z.shape, Z.T @ Z / len(Z)
+    # By chance alone a squared correlation is 1 / n.
+    return bool(n * (np.sum(correlation**2) - d) < 2 * d * (d - 1))
+
+
+def _probe(values: Matrix) -> np.ndarray:
+    """Return z-scores of a part of a view that is large enough to show what kind it is."""
+    part = to_dense(values[:2000, :: -(-values.shape[1] // 200)])
+    part = part[:, np.ptp(part, axis=0) > 0]
+    part = (part - part.mean(axis=0)) / np.ptp(part, axis=0)
+    return part / part.std(axis=0)
 
 
 def _standardisation(values: np.ndarray, batch: np.ndarray, n_batches: int, clip: bool) -> dict:

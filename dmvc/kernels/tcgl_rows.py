@@ -30,14 +30,17 @@ class CoNeighbours:
     listers: sparse.csr_array
     #: For each view, the most neighbours that a pair can share.
     most: np.ndarray
+    #: Only this many of a row's nearest neighbours count.
+    near: int
 
     @classmethod
-    def of(cls, graphs: Graphs) -> "CoNeighbours":
+    def of(cls, graphs: Graphs, near: int) -> "CoNeighbours":
         """Index the graphs of the columns' own rows, given in column order."""
+        graphs = Graphs(graphs.columns[:, :, :near], graphs.weights[:, :, :near])
         m, n_views, _ = graphs.columns.shape
         listers = sparse.vstack([graphs.view(v, m).T for v in range(n_views)], format="csr")
         most = np.maximum((graphs.weights > 0).sum(axis=2).max(axis=0), 1)
-        return cls(listers.astype(bool), most.astype(np.float32))
+        return cls(listers.astype(bool), most.astype(np.float32), near)
 
 
 @kernel
@@ -60,18 +63,18 @@ def _confidence(
 
 
 @kernel
-def start_rows(columns: np.ndarray, weights: np.ndarray, Z: np.ndarray) -> None:
+def start_rows(columns: np.ndarray, weights: np.ndarray, trust: np.ndarray, Z: np.ndarray) -> None:
     """Write the starting Z: a view's own graph, or the mean of the others where it is missing."""
     Z[:] = 0
     for i in range(len(Z)):
-        n_observed = np.float32((weights[i, :, 0] > 0).sum())
+        total = ((weights[i, :, 0] > 0) * trust).sum()
         for v in range(Z.shape[1]):
             for slot in range(columns.shape[2]):
                 j, weight = columns[i, v, slot], weights[i, v, slot]
                 Z[i, v, j] += weight
                 for u in range(Z.shape[1]):
                     if weights[i, u, 0] == 0:
-                        Z[i, u, j] += weight / n_observed
+                        Z[i, u, j] += weight * trust[v] / total
 
 
 @kernel
@@ -87,6 +90,7 @@ def update_rows(
     indptr: np.ndarray,
     listers: np.ndarray,
     most: np.ndarray,
+    near: int,
     alpha: np.ndarray,
     constants: np.ndarray,
     S: np.ndarray,
@@ -105,7 +109,7 @@ def update_rows(
         The last Z, and ``J - Q / rho``.
     present : array (views, m)
         1 where a column has the view.
-    indptr, listers, most
+    indptr, listers, most, near
         The parts of a `CoNeighbours`.
     alpha : array (views,)
     constants : array
@@ -131,7 +135,9 @@ def update_rows(
         for j in range(m):
             a[j], d[j] = half * lambda2 * closeness[j], lambda1
         for v in range(n_views):
-            _confidence(columns[i, v], weights[i, v], indptr[v * m :], listers, most[v], W[v])
+            _confidence(
+                columns[i, v, :near], weights[i, v], indptr[v * m :], listers, most[v], W[v]
+            )
             share = alpha[v]
             for j in range(m):
                 a[j] += share * W[v, j] * Z_old[i, v, j]

@@ -20,6 +20,8 @@ class Columns:
     features_t: list[Matrix]
     #: Views x m, 1 where a column has the view.
     present: np.ndarray
+    #: Each view's weight, of which the largest is 1.
+    trust: np.ndarray
     hashes: np.ndarray
     #: The columns' rows in the data that was fitted.
     rows: np.ndarray

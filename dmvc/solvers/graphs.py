@@ -23,7 +23,9 @@ class GraphRecipe:
     """Turns prepared rows into their graphs, with no need for any other row."""
 
     kind: str
+    #: The numbers of near neighbours, and of all.
     k: int
+    wide: int
     fusion: float
     #: Views x 2 x m: what each column's own row says. For "fused" its `row_moments`, for "heat"
     #: its `neighbour_floor` twice.
@@ -32,14 +34,19 @@ class GraphRecipe:
     @property
     def slots(self) -> int:
         """The most neighbours that a row has in one view."""
-        return min(self.k * (_HEAT_SLOTS if self.kind == "heat" else 1), self.statistics.shape[2])
+        slots = self.k * _HEAT_SLOTS if self.kind == "heat" else self.wide
+        return min(slots, self.statistics.shape[2])
+
+    @property
+    def near(self) -> int:
+        """The first slots, which hold the neighbours that confidence is counted by."""
+        return self.slots if self.kind == "heat" else self.k
 
     def build(
         self, columns: Columns, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray
     ) -> Graphs:
         """Return the graphs of rows that `Columns.prepare` has prepared."""
-        shape = (*mask.shape, self.slots)
-        graphs = Graphs(np.zeros(shape, np.int32), np.zeros(shape, np.float32))
+        graphs = Graphs.empty(len(mask), mask.shape[1], self.slots)
         before = np.vstack([np.zeros(mask.shape[1], int), np.cumsum(mask, axis=0)])
         fill = self._fused if self.kind == "fused" else self._heat
         for start in range(0, len(mask), TILE_ROWS):
@@ -59,7 +66,8 @@ class GraphRecipe:
             distance = log_distances(cosines(rows[v], columns.features_t[v]))
             moments = row_moments(distance, present, own[places])
             standardise(distance, moments, self.statistics[v], present, places, K[v])
-        fused_neighbours(K, mask, columns.present, own, self.fusion, out.columns, out.weights)
+        rule = (columns.trust, self.fusion, self.k)
+        fused_neighbours(K, mask, columns.present, own, *rule, out.columns, out.weights)
 
     def _heat(
         self, columns: Columns, rows: list[Matrix], mask: np.ndarray, own: np.ndarray, out: Graphs
@@ -71,12 +79,14 @@ class GraphRecipe:
             )
 
 
-def learn_recipe(engine: Engine, columns: Columns, kind: str, k: int, fusion: float) -> GraphRecipe:
+def learn_recipe(
+    engine: Engine, columns: Columns, kind: str, k: int, wide: int, fusion: float
+) -> GraphRecipe:
     """Compare the columns with each other, in one m x m pass."""
     m = len(columns.rows)
     reads = {"own": ArraySource(np.arange(m, dtype=np.int32))}
     tally = engine.run("comparing anchors", _column_statistics, (columns, kind, k), range(m), reads)
-    return GraphRecipe(kind, k, fusion, np.concatenate(tally["statistics"], axis=2))
+    return GraphRecipe(kind, k, wide, fusion, np.concatenate(tally["statistics"], axis=2))
 
 
 def _column_statistics(shared: tuple[Columns, str, int], own: np.ndarray) -> tuple[dict, Tally]:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from dmvc.data.views import View, is_sparse, row_bytes
-from dmvc.kernels.preparation import WIDEST_CENTRED
+from dmvc.kernels.preparation import CENTRED, WIDEST_CENTRED
 
 #: The rows that statistics, anchors and cluster centres are taken from, when there are more.
 WATCHED_ROWS = 8192
 _SAMPLE_BYTES = 2**27
+_CALIBRATING_ROWS, _CALIBRATING_CELLS = 800, 2**23
 #: The driver's own arrays per input row (hashes, orders, labels), and more per row and view.
 _DRIVER_ROW_BYTES, _DRIVER_VIEW_BYTES = 72, 20
 
@@ -30,6 +31,9 @@ class Sampling:
     #: Whether to clip outlying cells, and fit repeated rows once.
     safeguards: bool
     seed: int
+    #: Whether to learn each view's weight, and its metric, before any graph is built.
+    weigh_views: bool = False
+    learn_metric: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,11 @@ class Shape:
     def sample(self) -> int:
         """The watched rows whose views the driver reads: fewer when the views are wide."""
         return min(self.watched, max(_SAMPLE_BYTES // self.raw_bytes, 2 * self.m))
+
+    @property
+    def calibrating(self) -> int:
+        """The rows of the sample whose every pair is compared, to learn weights and metrics."""
+        return min(self.sample, _CALIBRATING_ROWS, int((_CALIBRATING_CELLS / self.n_views) ** 0.5))
 
     @property
     def reading_bytes(self) -> int:
@@ -93,6 +102,6 @@ def shape_of(views: list[View], sampling: Sampling, n_distinct: int | None = Non
 
 def _prepared_bytes(view: View, kind: str, max_features: int | None) -> int:
     width = min(view.shape[1], max_features or view.shape[1]) + 1
-    if not is_sparse(view) or kind in ("continuous", "counts"):
+    if not is_sparse(view) or kind in CENTRED:
         return 8 * width
     return max(row_bytes(view), 8 * width if kind == "auto" and width <= WIDEST_CENTRED else 0)

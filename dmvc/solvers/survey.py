@@ -7,15 +7,15 @@ import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from dmvc.blocks.engine import Engine, Tally
 from dmvc.data.views import stack_rows
 from dmvc.errors import DataWarning, InputError
 from dmvc.kernels.anchors import choose_anchors
 from dmvc.kernels.hashing import seeded_priority
-from dmvc.kernels.matrices import Matrix, spread_rows
+from dmvc.kernels.matrices import Matrix, spread_rows, transposed
 from dmvc.kernels.preparation import learn_preparation, looks_like_raw_counts, varying_columns
+from dmvc.solvers.calibrate import calibrate
 from dmvc.solvers.census import Census
 from dmvc.solvers.columns import Columns
 from dmvc.solvers.sizing import Sampling, Shape, shape_of
@@ -133,12 +133,14 @@ def _choose(engine: Engine, whole: Census, sampling: Sampling) -> _Choices:
     del observed
 
     order = _shuffle_by_geometry(prepared, sampling.seed)
+    trust = calibrate(preparations, prepared, mask, order, shape, sampling)
     anchors = _anchors(prepared, mask, order, shape, sampling, census.names)
     columns = Columns(
         views=used,
         preparations=preparations,
-        features_t=[_transposed(view[anchors]) for view in prepared],
+        features_t=[transposed(view[anchors]) for view in prepared],
         present=np.ascontiguousarray(mask[anchors].T, np.float32),
+        trust=trust.astype(np.float32),
         hashes=census.hashes()[sample[anchors]],
         rows=sample[anchors],
     )
@@ -188,7 +190,3 @@ def _anchors(
     if shape.m >= len(pool):
         return pool
     return pool[choose_anchors([view[pool] for view in prepared], mask[pool], shape.m)]
-
-
-def _transposed(rows: Matrix) -> Matrix:
-    return sparse.csr_array(rows.T) if sparse.issparse(rows) else np.ascontiguousarray(rows.T)

@@ -27,6 +27,7 @@ class Problem:
     #: The length of the FFT: the m columns, and zero columns after them.
     length: int
     present: np.ndarray
+    trust: np.ndarray
     co_neighbours: CoNeighbours
     lambda1: float
     #: lambda2', which is already scaled by c / m.
@@ -88,6 +89,7 @@ def advance(
         listers.indptr,
         listers.indices,
         problem.co_neighbours.most,
+        problem.co_neighbours.near,
         step.alpha.astype(np.float32),
         np.array([problem.lambda1, problem.lambda2, problem.kappa, step.rho], np.float32),
     )
@@ -96,7 +98,7 @@ def advance(
         out = rows if keep else slice(size)
         if last.Z is None or last.T is None or step.filters is None:
             Z_old = target = np.empty((size, n_views, length), np.float32)
-            start_rows(G.columns[rows], G.weights[rows], Z_old)
+            start_rows(G.columns[rows], G.weights[rows], problem.trust, Z_old)
         else:
             Z_old = last.Z[rows]
             split_spectrum(last.T[rows], step.filters, problem.mu, spectrum, multiplier)
@@ -139,7 +141,7 @@ class TCGLModel:
         parts = []
         for start in range(0, len(own), at_once):
             rows = slice(start, start + at_once)
-            state = Rows(G[rows].mean(m))
+            state = Rows(G[rows].mean(m, self.problem.trust))
             for step in self.steps:
                 state, _ = advance(self.problem, step, G[rows], own[rows], state)
             parts.append(state.S)

@@ -15,7 +15,9 @@ from dmvc.solvers.sizing import Shape
 class Settings:
     """See `dmvc.TCGL`."""
 
+    #: None where the data's shape decides.
     k: int | None
+    wide: int | None
     graph: str
     theta: float
     order: str
@@ -32,30 +34,35 @@ class Settings:
     safeguards: bool
     seed: int
 
-    def neighbours(self, shape: Shape) -> int:
-        """Return the number of neighbours per row and view."""
+    def neighbours(self, shape: Shape) -> tuple[int, int]:
+        """Return the numbers of near neighbours, and of all, per row and view."""
         if self.k is not None:
-            return self.k
-        return int(np.clip(shape.n // shape.n_clusters, 6, 20)) if shape.m == shape.n else 6
+            return self.k, max(self.wide or 0, self.k)
+        per_cluster, square = shape.m / shape.n_clusters, shape.m == shape.n
+        k = int(np.clip(per_cluster, 6, 20)) if square else 6
+        wide = int(min(2 * per_cluster, 60 if square else 18))
+        return k, max(wide if self.wide is None else self.wide, k)
 
 
 def needs(shape: Shape, settings: Settings) -> Needs:
     """Predict the bytes that a run takes."""
     n, m, V, c = shape.n, shape.m, shape.n_views, shape.n_clusters
+    k, wide = settings.neighbours(shape)
     tensor_row = 4 * V * (2 * next_fast_len(m, real=True) + 2)
-    graph_row = 8 * V * 3 * min(settings.neighbours(shape), m)
+    graph_row = 8 * V * min(3 * k if settings.graph == "heat" else wide, m)
     # A row of S spreads over about one cluster's columns.
     S_row, F_row = 8 * min(2 * m // c + 32, m), 4 * (2 * c + 2)
     slice_sums = 32 * V * V * (m // 2 + 1)
     embedding_sum = 8 * m * m if m < n else 8 * m * (3 * c + 16)
     step = m * 2 * F_row + slice_sums // 4
     eigensolver = 8 * embedding_sum if m == n else 3 * embedding_sum + shape.watched * 2 * S_row
+    calibration = (4 * V + 24) * shape.calibrating**2
     return Needs(
         n_rows=n,
         per_row=max(3 * (tensor_row + S_row + graph_row + F_row), shape.reading_bytes),
         per_task=4 * (slice_sums + embedding_sum) + TILE_ROWS * m * (16 + 4 * V),
         shared=shape.column_bytes + (settings.max_iter + 1) * step,
-        driver=shape.driver_bytes + max(eigensolver, 8 * min(m, MOST_WARD_ROWS) ** 2),
+        driver=shape.driver_bytes + max(eigensolver, 8 * min(m, MOST_WARD_ROWS) ** 2, calibration),
         state=n * (2 * tensor_row + 2 * S_row + 2 * graph_row) + shape.n_input * (S_row + F_row),
         advice="lower n_anchors" + (" or max_fit_rows" if m < n else ""),
     )

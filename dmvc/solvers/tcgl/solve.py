@@ -22,7 +22,7 @@ from dmvc.solvers.readout import Solution
 from dmvc.solvers.survey import Survey
 from dmvc.solvers.tcgl.model import Problem, Rows, Step, TCGLModel, advance, placed
 from dmvc.solvers.tcgl.settings import Settings
-from dmvc.solvers.tcgl.start import Start, graph_sources, make_start, measure_scale
+from dmvc.solvers.tcgl.start import Start, graph_sources, make_start
 
 #: The shrinkage of iteration 1 reaches Z in iteration 2, and S in iteration 3.
 _FEWEST_ITERATIONS = 3
@@ -59,15 +59,14 @@ class Loop:
     survey: Survey
     settings: Settings
     start: Start
-    scale: float
 
     def first(self) -> Iterate:
         """Return iteration 0."""
-        start, V = self.start, self.survey.shape.n_views
+        start, trust = self.start, self.start.problem.trust.astype(np.float64)
         labels = assign(start.embedded.watched, start.centres)[0]
         embedded = start.embedded.reordered(start.problem.order)
         return Iterate(
-            start.stage, embedded, labels, np.full(V, 1 / V), self.settings.rho, None, {}
+            start.stage, embedded, labels, trust / trust.sum(), self.settings.rho, None, {}
         )
 
     def step(self, last: Iterate, t: int) -> Iterate:
@@ -76,12 +75,12 @@ class Loop:
         stage, tally = self.run_pass(last, t)
         sums, length = tally["sums"], problem.length
 
-        gram, beta = complete_gram(tally["gram"]), settings.beta * self.scale
+        gram, beta = complete_gram(tally["gram"]), settings.beta * self.start.scale
         J = slice_shrinkage(gram, length, beta / last.rho, settings.singular_weights)
         own = placed(survey.own, problem.order)
         embedded = embed(self.engine, survey, stage, own, tally, last.embedded.eigenvectors)
         mean_gaps = sums[terms.OBSERVED_DISAGREEMENT] / tally["observed"]
-        alpha = 1 / np.maximum(mean_gaps, 1e-12)
+        alpha = problem.trust / np.maximum(mean_gaps, 1e-12)
         alpha /= alpha.sum()
 
         labels = follow_labels(embedded.watched, last.labels)
@@ -127,8 +126,7 @@ class Loop:
 def prepare_loop(engine: Engine, survey: Survey, settings: Settings) -> Loop:
     """Make, or resume, everything that comes before the first iteration."""
     start = engine.checkpoint("graphs", Start, lambda: make_start(engine, survey, settings))
-    scale = engine.checkpoint("scale", float, lambda: measure_scale(engine, start))
-    return Loop(engine, survey, settings, start, scale)
+    return Loop(engine, survey, settings, start)
 
 
 def solve(engine: Engine, survey: Survey, settings: Settings) -> Solution:
@@ -169,7 +167,7 @@ def _pass(
     problem, step, keep, square = shared
     rank = np.argsort(problem.order)
     G = Graphs(columns, weights).renumbered(rank)
-    last = Rows(G.mean(len(rank)) if S is None else S, Z, T)
+    last = Rows(G.mean(len(rank), problem.trust) if S is None else S, Z, T)
     new, sums = advance(problem, step, G, placed(own, problem.order), last, keep)
     observed = {"observed": (weights[:, :, 0] > 0).sum(axis=0)}
     return vars(new), sums | observed | graph_tally(new.S, watch, square)

@@ -21,6 +21,9 @@ from dmvc.solvers.survey import Survey
 from dmvc.solvers.tcgl.model import Problem
 from dmvc.solvers.tcgl.settings import Settings
 
+#: The watched rows that the scale is estimated from.
+_SCALING_ROWS = 256
+
 
 @dataclass(frozen=True)
 class Start:
@@ -32,6 +35,8 @@ class Start:
     embedded: Embedded
     centres: np.ndarray
     problem: Problem
+    #: The typical top singular value of G's slices, the unit that beta is given in.
+    scale: float
 
 
 def graph_sources(engine: Engine, stage: Stage) -> dict[str, Source]:
@@ -42,8 +47,8 @@ def graph_sources(engine: Engine, stage: Stage) -> dict[str, Source]:
 def make_start(engine: Engine, survey: Survey, settings: Settings) -> Start:
     """Build and embed the graphs, and order their columns."""
     shape, columns = survey.shape, survey.columns
-    k = min(settings.neighbours(shape), shape.m - 1)
-    recipe = learn_recipe(engine, columns, settings.graph, k, settings.theta)
+    k, wide = (min(count, shape.m - 1) for count in settings.neighbours(shape))
+    recipe = learn_recipe(engine, columns, settings.graph, k, wide, settings.theta)
     per_row = [shape.n_views, recipe.slots]
     fields = {
         "columns": Field(per_row, "int32"),
@@ -60,28 +65,27 @@ def make_start(engine: Engine, survey: Survey, settings: Settings) -> Start:
     learned = settings.order == "learned"
     order = ward_order(embedded.embedding.columns) if learned else np.argsort(columns.rows)
     rank = np.argsort(order)
-    own_graphs = Graphs(*map(np.concatenate, zip(*tally["own_graphs"], strict=True)))
+    own_graphs, some_graphs = (
+        Graphs(*map(np.concatenate, zip(*tally[name], strict=True))).renumbered(rank)
+        for name in ("own_graphs", "some_graphs")
+    )
     in_order = np.argsort(rank[survey.own[survey.own >= 0]])
     problem = Problem(
         order=order,
         # An FFT of prime length takes several times as long. A given order may be a true cycle.
         length=next_fast_len(shape.m, real=True) if learned else shape.m,
         present=np.take(columns.present, order, axis=1),
-        co_neighbours=CoNeighbours.of(own_graphs[in_order].renumbered(rank)),
+        trust=columns.trust,
+        co_neighbours=CoNeighbours.of(own_graphs[in_order], recipe.near),
         lambda1=settings.lambda1,
         lambda2=settings.lambda2 * shape.n_clusters / shape.m,
         kappa=settings.kappa,
         mu=settings.mu,
     )
     centres = find_centres(embedded.watched, shape.n_clusters, settings.seed)
-    return Start(recipe, stage, embedded, centres, problem)
-
-
-def measure_scale(engine: Engine, start: Start) -> float:
-    """Return the typical top singular value of G's slices, the unit that beta is given in."""
-    rows, reads = range(start.stage.n_rows), graph_sources(engine, start.stage)
-    tally = engine.run("scaling", _correlation, start.problem, rows, reads)
-    return typical_singular_value(tally["correlation"])
+    correlation = lag_correlation(some_graphs.columns, some_graphs.weights, problem.length)
+    scale = typical_singular_value(correlation * shape.n / len(some_graphs.columns))
+    return Start(recipe, stage, embedded, centres, problem, scale)
 
 
 def _graphs(
@@ -94,12 +98,8 @@ def _graphs(
 ) -> tuple[dict[str, Matrix], Tally]:
     columns, recipe, square = shared
     G = recipe.build(columns, columns.prepare(views, mask, batch), mask, own)
-    S = G.mean(len(columns.rows))
-    own_graphs = {"own_graphs": [(G.columns[own >= 0], G.weights[own >= 0])]}
+    S = G.mean(len(columns.rows), columns.trust)
+    kept = {"own_graphs": own >= 0, "some_graphs": (watch >= 0) & (watch < _SCALING_ROWS)}
+    graphs = {name: [(G.columns[rows], G.weights[rows])] for name, rows in kept.items()}
     arrays = {"columns": G.columns, "weights": G.weights, "S": S}
-    return arrays, graph_tally(S, watch, square) | own_graphs
-
-
-def _correlation(problem: Problem, columns: np.ndarray, weights: np.ndarray) -> tuple[dict, Tally]:
-    G = Graphs(columns, weights).renumbered(np.argsort(problem.order))
-    return {}, {"correlation": lag_correlation(G.columns, G.weights, problem.length)}
+    return arrays, graph_tally(S, watch, square) | graphs

@@ -1,0 +1,111 @@
+"""Learn, without labels, how far to trust each view, and which of its directions are nuisance."""
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.kernels.compiled import kernel
+from dmvc.kernels.matrices import Matrix, unit_rows
+from dmvc.kernels.neighbours import ABSENT, largest
+from dmvc.kernels.similarity import mutual_similarities
+
+#: The least weight, which still lets a sample be placed by its only view.
+_LEAST_WEIGHT = 0.01
+#: Independent views agree to within 0.05 of zero, and related ones by 0.3 or more.
+_LEAST_AGREEMENT = 0.15
+#: A view is taken to be as good as the best on this many samples besides those that test it.
+_BENEFIT_OF_DOUBT = 1
+_MOST_DAMPED = 32
+#: A direction is shrunk to 0.7 where neighbours vary by this share of their typical variance.
+_DAMPING_ONSET = 0.5
+
+
+def view_reliability(views: list[Matrix], K: np.ndarray, mask: np.ndarray, k: int) -> np.ndarray:
+    """Weigh each view by how near it finds the neighbours that the other views choose.
+
+    Parameters
+    ----------
+    views : list of matrices
+        Prepared rows, with zero rows for missing views.
+    K : float32 array (views, rows, rows)
+        Their `mutual_similarities`.
+    mask : bool array (rows, views)
+    k : int
+        Neighbours per row.
+
+    Returns
+    -------
+    ndarray
+        A weight per view. The largest is 1.
+    """
+    totals, counts = _agreement(K, mask, k)
+    if (totals <= _LEAST_AGREEMENT * counts).all() and len(views) > 1:
+        # No view bears out another, so the halves of each must bear out each other.
+        halves = [_self_agreement(view, has, k) for view, has in zip(views, mask.T, strict=True)]
+        totals, counts = np.transpose(halves)
+    best = np.max(totals / (counts + _BENEFIT_OF_DOUBT))
+    if best <= _LEAST_AGREEMENT:
+        return np.ones(len(views))
+    weights = (totals + _BENEFIT_OF_DOUBT * best) / (counts + _BENEFIT_OF_DOUBT)
+    return np.maximum(weights / weights.max(), _LEAST_WEIGHT)
+
+
+def nuisance_directions(X: np.ndarray, S: sparse.csr_array) -> np.ndarray:
+    """Return B such that ``x - B'B x`` damps the directions in which neighbours in S differ most.
+
+    Such directions, like lighting in photographs of faces, swamp the distances although they do
+    not tell clusters apart. This partly whitens the scatter of the neighbours' differences.
+    """
+    W = (S + S.T).astype(np.float64)
+    differences = W.sum(axis=1)[:, None] * X - W @ X
+    trace = np.vdot(X, differences)
+    if trace <= 1e-9 * len(X):
+        return np.zeros((0, X.shape[1]))
+    width = min(_MOST_DAMPED + 8, *X.shape)
+    basis = X.T @ np.random.default_rng(0).standard_normal((len(X), width))
+    for _ in range(2):
+        basis = np.linalg.qr(X.T @ (differences @ basis))[0]
+    variances, rotation = np.linalg.eigh((X @ basis).T @ (differences @ basis))
+    variances = np.maximum(variances[::-1], 0)[: _MOST_DAMPED + 1]
+    onset = _DAMPING_ONSET * (variances @ variances) / trace
+    kept = np.sqrt((variances[-1] + onset) / (variances[:-1] + onset))
+    return np.ascontiguousarray((basis @ rotation[:, ::-1][:, : len(kept)] * np.sqrt(1 - kept)).T)
+
+
+def _self_agreement(view: Matrix, present: np.ndarray, k: int) -> tuple[float, float]:
+    if view.shape[1] < 3:  # One feature, and the constant column.
+        return 0.0, 0.0
+    last, mask = view.shape[1] - 1, np.column_stack([present, present])
+    # Each half goes without the rows' common scale, which would tie it to the other.
+    halves = [unit_rows(view[:, np.r_[first:last:2, last]]) for first in (0, 1)]
+    totals, counts = _agreement(mutual_similarities(halves, mask), mask, k)
+    return totals.mean(), counts.mean()
+
+
+@kernel
+def _agreement(K: np.ndarray, mask: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sum, per view, each row's mean K to its neighbours by the other views; count those rows."""
+    n_views, n, _ = K.shape
+    present = np.ascontiguousarray(mask.T).astype(np.float32)
+    totals, counts = np.zeros(n_views), np.zeros(n_views)
+    fused, shared, scores = np.empty((3, n), np.float32)
+    best, where = np.empty(k + 1, np.float32), np.empty(k + 1, np.int32)
+    one = np.float32(1)
+    for i in range(n):
+        fused[:], shared[:] = 0, 0
+        for v in np.flatnonzero(mask[i]):
+            for j in range(n):
+                fused[j] += K[v, i, j]
+                shared[j] += present[v, j]
+        for v in np.flatnonzero(mask[i]):
+            for j in range(n):
+                score = (fused[j] - K[v, i, j]) / np.sqrt(max(shared[j] - one, one))
+                scores[j] = score if present[v, j] * shared[j] > one else ABSENT
+            scores[i] = ABSENT
+            found = largest(scores, best, where)
+            # With few candidates the nearest are no choice at all.
+            if found <= k or best[0] == best[k]:
+                continue
+            excess = best[:k] - best[k]
+            totals[v] += (excess * K[v, i][where[:k]]).sum() / excess.sum()
+            counts[v] += 1
+    return totals, counts
