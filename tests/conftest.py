@@ -30,6 +30,19 @@ def dask_address():
         yield cluster.scheduler_address
 
 
+@pytest.fixture
+def command(capsys):
+    """Run the command line in this process, and return what it printed. Bad input raises."""
+    from dmvc.cli.app import app
+
+    def run(*arguments):
+        capsys.readouterr()
+        app(list(map(str, arguments)), standalone_mode=False)
+        return capsys.readouterr()
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def run_dmvc():
     """Run the command line in a process of its own."""

@@ -1,8 +1,8 @@
 """The zarr store that `dmvc convert` writes: a whole data set, which opens without loading it.
 
 Format 1 is a group with ``views/0``, ``views/1`` ... (see `dmvc.data.stored`), ``mask``, and where
-the data has them ``ids``, ``labels`` and ``features/0`` .... Its attribute ``dmvc`` holds the
-format, the view names, and the number and size of the chunks of each array. It is written last.
+the data has them ``ids``, ``labels``, ``batches`` and ``features/0`` .... Its attribute ``dmvc``
+holds the format, the view names, and the number and size of each array's chunks. It comes last.
 """
 
 import re
@@ -65,15 +65,14 @@ def open_store(path: str, root: Any) -> Dataset:
         _check_chunks(path, about["chunks"])
         found = {name: root[name][:] for name in about["chunks"] if not name.startswith("views/")}
         views = [open_view(root, f"views/{at}") for at in range(len(about["view_names"]))]
-    labels, ids = found.get("labels"), found.get("ids")
-    if labels is not None and labels.dtype.kind not in "biuf":
-        labels = np.where(labels == "", None, labels.astype(object))  # type: ignore[call-overload]
+    ids = found.get("ids")
     features = [found.get(f"features/{at}") for at in range(len(views))]
     return Dataset(
         views,
         mask=found["mask"],
         ids=ids if ids is None or ids.dtype.kind in "iu" else ids.astype(object),
-        labels=labels,
+        labels=_with_unknowns(found.get("labels")),
+        batches=_with_unknowns(found.get("batches")),
         view_names=about["view_names"],
         feature_names=[None if names is None else names.tolist() for names in features],
     )
@@ -132,8 +131,9 @@ def _write(dataset: Dataset, place: str, progress: Progress | None) -> None:
     _write_list(root, "mask", mask)
     if not (dataset.ids.dtype.kind in "iu" and (dataset.ids == np.arange(len(mask))).all()):
         _write_list(root, "ids", dataset.ids)
-    if dataset.labels is not None:
-        _write_list(root, "labels", dataset.labels)
+    for name, values in (("labels", dataset.labels), ("batches", dataset.batches)):
+        if values is not None:
+            _write_list(root, name, values)
     root.attrs["dmvc"] = about | {"view_names": dataset.view_names, "chunks": _chunks(place)}
 
 
@@ -172,6 +172,12 @@ def _write_list(root: zarr.Group, name: str, values: np.ndarray) -> None:
         if is_text:
             piece = np.array([*map(str, np.where(pd.isna(piece), "", piece.astype(object)))], "T")
         array[start : start + _CHUNK_ROWS] = piece
+
+
+def _with_unknowns(values: np.ndarray | None) -> np.ndarray | None:
+    if values is None or values.dtype.kind in "biuf":
+        return values
+    return np.where(values == "", None, values.astype(object))  # type: ignore[call-overload]
 
 
 def _chunks(place: str) -> dict[str, list[int]]:

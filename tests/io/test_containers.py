@@ -1,0 +1,203 @@
+"""Files of arrays: which way they run, what is in them, and what can be wrong with them."""
+
+import gzip
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from numpy.testing import assert_array_equal
+from scipy import io, sparse
+
+import dmvc
+from dmvc import InputError
+from dmvc.data import limits
+
+pytestmark = pytest.mark.filterwarnings("error::dmvc.DataWarning")
+
+RANDOM = np.random.default_rng(0)
+NARROW, WIDE, SQUARE = (RANDOM.normal(size=(12, width)) for width in (3, 20, 12))
+CLASSES = np.arange(12) % 3
+
+
+def cell(*matrices):
+    return np.fromiter(matrices, object)
+
+
+def load_mat(variables, **options):
+    io.savemat("d.mat", variables)
+    return dmvc.load("d.mat", **options)
+
+
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+def test_a_square_view_runs_as_the_others_do(turn):
+    data = load_mat({"X": cell(turn(NARROW), turn(SQUARE))})
+    assert_array_equal(np.hstack(data.views), np.hstack([NARROW, SQUARE]))
+    assert data.labels is None
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{"X": cell(SQUARE, SQUARE + 1), "y": CLASSES}, {"X": cell(WIDE, WIDE + 1)}, {"fea": WIDE}],
+)
+def test_an_orientation_that_nothing_settles_names_the_option(variables):
+    with pytest.raises(InputError, match="--samples-in"):
+        load_mat(variables)
+    first = variables["X"][0] if "X" in variables else WIDE
+    assert_array_equal(load_mat(variables, samples_in="rows").views[0], first)
+    assert_array_equal(load_mat(variables, samples_in="columns").views[0], first.T)
+
+
+def test_variables_that_could_be_either_name_the_option():
+    variables = {"train": cell(NARROW, WIDE), "other": cell(WIDE, NARROW), "y": CLASSES}
+    with pytest.raises(InputError, match="--views"):
+        load_mat(variables)
+    assert_array_equal(load_mat(variables, views="other").views[0], WIDE)
+    variables = {"X": cell(NARROW, WIDE), "gt": CLASSES, "y": np.arange(12) % 2}
+    with pytest.raises(InputError, match="--labels"):
+        load_mat(variables)
+    assert_array_equal(load_mat(variables, labels="gt").labels, CLASSES)
+
+
+def test_numbered_views_keep_their_numbers_order():
+    np.savez("d.npz", **{f"X{v}": NARROW + v for v in range(12)})
+    assert [round(view[0, 0] - NARROW[0, 0]) for view in dmvc.load("d.npz").views] == [*range(12)]
+
+
+def test_labels_as_one_hot_rows_or_as_words():
+    assert_array_equal(load_mat({"X": NARROW, "Y": np.eye(3)[CLASSES]}).labels, CLASSES)
+    words = np.array(["cat", "dog", "ox"], object)[CLASSES]
+    assert_array_equal(load_mat({"X": NARROW, "labels": words}).labels, words)
+
+
+def test_views_that_hold_only_their_own_samples():
+    rows = [np.arange(8), np.arange(5, 12)]
+    views = cell(NARROW[rows[0]], WIDE[rows[1]])
+    data = load_mat({"X": views, "index": cell(rows[0] + 1, rows[1] + 1), "y": CLASSES})
+    assert [np.flatnonzero(seen).tolist() for seen in data.mask.T] == [r.tolist() for r in rows]
+    assert_array_equal(data.views[1][5:], WIDE[5:])
+
+
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("form", ["7.3", "5", "npz", "zarr"])
+def test_a_very_wide_sparse_view_is_never_made_dense(save_v73, form, turned):
+    wide = sparse.random_array((300, 100_000), density=2e-4, rng=0, format="csr")
+    views = [view.T if turned else view for view in (wide, RANDOM.normal(size=(300, 4)))]
+    paths, options = ["d.mat"], {}
+    if form == "npz":
+        sparse.save_npz("wide.npz", views[0])
+        paths, options = ["wide.npz"], {"samples_in": "columns" if turned else "rows"}
+    elif form == "5":
+        io.savemat("d.mat", {"X": cell(*views)})
+    else:
+        save_v73(Path("d.mat"), {"X": views})
+    tracemalloc.start()
+    data = dmvc.convert(paths, "d.zarr") if form == "zarr" else dmvc.load(paths, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (data.views[0][:] != wide).nnz == 0
+    assert peak < 300 * 100_000
+
+
+def whole_files():
+    frame = pd.DataFrame(WIDE, [f"s{row}" for row in range(12)]).add_prefix("f")
+    return {
+        "d.mat": lambda path: io.savemat(path, {"X": cell(NARROW, WIDE), "y": CLASSES}),
+        "d.npz": lambda path: np.savez(path, X0=NARROW, X1=WIDE),
+        "d.npy": lambda path: np.save(path, WIDE),
+        "d.csv.gz": frame.to_csv,
+        "d.xlsx": frame.to_excel,
+        "d.parquet": frame.to_parquet,
+        "d.rds": lambda path: pytest.importorskip("rdata").write_rds(path, {"a": frame}),
+    }
+
+
+@pytest.mark.parametrize("name", whole_files())
+@pytest.mark.parametrize("kept", [0.1, 0.6, 0.95])
+def test_a_cut_off_file_says_so_and_nothing_is_created(command, name, kept):
+    whole_files()[name](name)
+    content = Path(name).read_bytes()
+    Path(name).write_bytes(content[: int(kept * len(content))])
+    for arguments in (
+        ("cluster", name, "-k", 2, "-o", "new/out"),
+        ("convert", name, "-o", "o.zarr"),
+    ):
+        with pytest.raises(InputError, match=f"{name}.*cut off"):
+            command(*arguments)
+    assert [path.name for path in Path().iterdir()] == [name]
+
+
+def test_a_cut_off_hdf5_file_says_so(save_v73):
+    save_v73(Path("d.mat"), {"X": [NARROW, WIDE]})
+    for name in ("d.mat", "d.h5mu"):
+        Path(name).write_bytes(Path("d.mat").read_bytes()[:-300])
+        with pytest.raises(InputError, match=f"{name}.*cut off"):
+            dmvc.load(name)
+
+
+@pytest.mark.parametrize("name", ["d.mat", "d.csv", "d.npz", "d.h5mu", "d.xlsx"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n", "Git LFS pointer"),
+        (b"\n<!DOCTYPE html>\n<html>", "web page"),
+    ],
+)
+def test_what_is_no_data_is_named(name, content, cause):
+    Path(name).write_bytes(content)
+    with pytest.raises(InputError, match=f"{name}.*{cause}"):
+        dmvc.load(name)
+
+
+def test_a_mistyped_path_gets_a_hint_and_creates_nothing(command):
+    np.save("views.npy", WIDE)
+    with pytest.raises(InputError, match=r"veiws.npy does not exist; did you mean views.npy"):
+        command("cluster", "veiws.npy", "-k", 2, "-o", "out")
+    with pytest.raises(InputError, match=r"gone.zarr does not exist"):
+        command("inspect", "gone.zarr")
+    assert [path.name for path in Path().iterdir()] == ["views.npy"]
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_a_store_with_a_chunk_gone(own):
+    if own:
+        dmvc.convert(dmvc.Dataset([NARROW, WIDE]), "d.zarr")
+    else:
+        zarr.open_group("d.zarr").create_array("X0", data=WIDE, chunks=(4, 20))
+    next(Path("d.zarr").glob("**/c/0/0")).unlink()
+    with pytest.raises(InputError, match=r"d.zarr.*(missing.*chunks|chunks.*missing)"):
+        dmvc.load("d.zarr")
+
+
+def test_pickles_are_refused():
+    np.savez("d.npz", X=cell(NARROW, WIDE))
+    np.save("d.npy", cell(NARROW, WIDE))
+    pd.DataFrame(WIDE).to_pickle("d.pkl")
+    for name in ("d.npz", "d.npy", "d.pkl"):
+        with pytest.raises(InputError, match="can run code"):
+            dmvc.load(name)
+
+
+def test_infinity_in_an_array_is_named_by_view_row_and_column():
+    spoiled = WIDE.copy()
+    spoiled[7, 4] = np.inf
+    np.savez("d.npz", X0=NARROW, X1=spoiled)
+    with pytest.raises(InputError, match=r"'X1'.*infinite.*row 7, column 4"):
+        dmvc.TCGL(2).fit(dmvc.load("d.npz"))
+
+
+def test_input_past_a_limit_is_refused_before_it_is_read():
+    zarr.create_array(
+        "wide.zarr", shape=(9, limits.MAX_FEATURES + 1), chunks=(9, 2**24), dtype="f4"
+    )
+    with pytest.raises(InputError, match="features; the limit is 20,000,000"):
+        dmvc.load("wide.zarr", allow_absent_chunks=True)
+    Path("line.csv.gz").write_bytes(gzip.compress(b"1" * (limits.MAX_LINE + 9), 1))
+    with pytest.raises(InputError, match="line over the limit"):
+        dmvc.load("line.csv.gz")
+    Path("wide.csv").write_text("1," * limits.MAX_TABLE_COLUMNS + "1\n")
+    with pytest.raises(InputError, match="columns; the limit is 2,000,000"):
+        dmvc.load("wide.csv")
