@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `dmvc --help` and Dask workers import only what they need.
 _HOMES = {
+    "CISCAL": "dmvc.estimators.ciscal",
     "DataWarning": "dmvc.errors",
     "Dataset": "dmvc.data.dataset",
     "InputError": "dmvc.errors",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from dmvc.errors import InputError as InputError
     from dmvc.errors import ResourceError as ResourceError
     from dmvc.errors import RunError as RunError
+    from dmvc.estimators.ciscal import CISCAL as CISCAL
     from dmvc.estimators.saving import load_model as load_model
     from dmvc.estimators.tcgl import TCGL as TCGL
     from dmvc.io.convert import convert as convert

@@ -195,7 +195,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         self.confidence_ = np.concatenate(list(engine.blocks(result, "confidence")))
         self.embedding_ = join_dense(engine.blocks(result, "F"), engine.spare_bytes)
         self.affinity_ = join_sparse(engine.blocks(result, "S"), engine.spare_bytes)
-        self.anchor_indices_ = np.sort(survey.columns.rows)
+        self.anchor_indices_ = np.sort(survey.columns.rows[solution.model.order])
         self.view_weights_ = np.zeros(len(schema.names))
         self.view_weights_[survey.columns.views] = solution.view_weights
         self.history_ = solution.history

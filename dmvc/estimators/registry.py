@@ -9,7 +9,7 @@ from dmvc.errors import InputError
 if TYPE_CHECKING:
     from dmvc.estimators.base import MultiViewClustering
 
-_CLASSES = {"tcgl": "TCGL"}
+_CLASSES = {"tcgl": "TCGL", "ciscal": "CISCAL"}
 METHODS = tuple(f"{name}{form}" for name in _CLASSES for form in ("", "-paper"))
 
 

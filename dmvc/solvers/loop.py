@@ -1,6 +1,7 @@
 """The driver's loop, which every method shares."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 from dmvc.blocks.engine import Engine
@@ -31,13 +32,25 @@ def iterate(
     drops t - 1, so a run that dies anywhere goes on from its last commit. The stage of `first`
     is left alone.
     """
-    iterates = [first]
+    return list(_iterates(engine, first, step, max_iter))
+
+
+def last_iterate(
+    engine: Engine, first: _Iterate, step: Callable[[_Iterate, int], _Iterate], max_iter: int
+) -> _Iterate:
+    """Run the loop of `iterate`, but keep only its last iterate."""
+    return deque(_iterates(engine, first, step, max_iter), maxlen=1).pop()
+
+
+def _iterates(
+    engine: Engine, first: _Iterate, step: Callable[[_Iterate, int], _Iterate], max_iter: int
+) -> Iterator[_Iterate]:
+    yield (current := first)
     for t in range(1, max_iter + 1):
-        previous = iterates[-1]
+        previous = current
         current = engine.checkpoint(f"iteration-{t}", type(first), lambda: step(previous, t))  # noqa: B023
         if t > 1:
             engine.drop(previous.stage)
-        iterates.append(current)
+        yield current
         if current.converged:
             break
-    return iterates

@@ -26,7 +26,7 @@ class RowModel(Protocol):
 
     @property
     def order(self) -> np.ndarray:
-        """The model's column j is column ``order[j]`` of the `Columns`."""
+        """The model's column j is column ``order[j]`` of the `Columns`. It may leave some out."""
 
     def affinity(
         self, columns: Columns, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray
@@ -77,7 +77,7 @@ def read_out(engine: Engine, survey: Survey, solution: Solution) -> Stage:
         "S_fitted": engine.field(solution.stage, "S", among=survey.rows),
     }
     fields = {
-        "S": Field([survey.shape.m], sparse=True),
+        "S": Field([len(solution.model.order)], sparse=True),
         "F": Field([solution.centres.shape[1]]),
         "labels": Field([], "int32"),
         "confidence": Field([]),
@@ -123,7 +123,7 @@ def _predict(
     predictor: Predictor, views: list[Matrix], mask: np.ndarray, batch: np.ndarray, own: np.ndarray
 ) -> tuple[dict, Tally]:
     usable = _has_views(mask)
-    S = sparse.csr_array((0, len(predictor.columns.rows)), dtype=np.float32)
+    S = sparse.csr_array((0, len(predictor.model.order)), dtype=np.float32)
     if usable.any():
         S = _new_rows(predictor, views, mask[usable], batch[usable], own[usable])
     results = _labelled(predictor, S, own, usable)

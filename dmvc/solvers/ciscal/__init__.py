@@ -1,0 +1,1 @@
+"""CISCAL: self-representation with shared and view-specific parts. See docs/ciscal.md."""
