@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dmvc.data.categories import listed
+from dmvc.data.cells import fold
 from dmvc.data.join import joining_prefix, names_ids, names_samples
 from dmvc.errors import DataWarning, InputError
 from dmvc.io.candidates import Candidate
@@ -39,6 +40,20 @@ def by_names(
     candidates: Sequence[Candidate], asked: Sequence[bool | None], rule: IdRule
 ) -> list[bool]:
     """Return whether each matrix has its samples in columns, by the ids that they share."""
+    sides = _by_both_sides(candidates, asked, rule)
+    found = (candidate.names(side) for candidate, side in zip(candidates, sides, strict=True))
+    ids = {key for names in found if names is not None for key in rule(names)}
+    for at, candidate in enumerate(candidates):
+        # A table whose only names are in its header, where they are the ids of other views.
+        if asked[at] is None and candidate.row_names is None and candidate.column_names is not None:
+            header = rule(candidate.column_names)
+            sides[at] = 2 * sum(name in ids for name in header) > max(len(header), 2)
+    return sides
+
+
+def _by_both_sides(
+    candidates: Sequence[Candidate], asked: Sequence[bool | None], rule: IdRule
+) -> list[bool]:
     fixed = [
         side
         if side is not None or (c.row_names is not None and c.column_names is not None)
@@ -60,8 +75,12 @@ def by_names(
     joins = [overlaps.all_join(reading) for reading in readings]
     leaning = sum(leanings[at] * (columns[at] - rows[at]) for at in free)
     if rows == columns or not any(joins):
-        if any(joins) or leaning or rule.flag:
+        if any(joins):
             return readings[leaning > 0]
+        if any(leanings[at] for at in free) or rule.flag:
+            # Nothing joins, so let the error quote what each table most likely has as its ids.
+            likely = [(own or leaning) > 0 for own in leanings]
+            return [own if side is None else side for side, own in zip(fixed, likely, strict=True)]
         return readings[_prefix(candidates, rows) is None and bool(_prefix(candidates, columns))]
     if all(joins):
         if not leaning and not rule.flag:
@@ -89,6 +108,14 @@ def by_names(
 
 def no_shared_id_remedy(id_lists: Sequence[np.ndarray], rule: IdRule) -> str:
     """Return what to try where a table shares no id with the others."""
+    loose = [{re.sub(r"[\W_]", "", fold(str(key))) for key in ids[:2000]} for ids in id_lists]
+    alike = sum(map(len, loose)) - len(set().union(*loose))
+    typed = [set(ids[:2000]) for ids in id_lists]
+    if alike > sum(map(len, typed)) - len(set().union(*typed)):
+        return (
+            "they differ only in letter case or punctuation (R turns - into .), and ids are "
+            "compared as typed; spell them alike, or give a map file with --id-map"
+        )
     if rule.flag:
         return f"check {rule.flag}, and if the samples are in columns say --samples-in columns"
     if length := joining_prefix(id_lists):

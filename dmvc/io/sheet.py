@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from dmvc.data.categories import distinct_names, listed
-from dmvc.data.cells import NumberReader, as_text, fold, has_no_value
+from dmvc.data.cells import NumberReader, as_text, fold, has_no_value, is_word
 from dmvc.data.join import names_ids, refuse_repeats
 from dmvc.errors import DataWarning, InputError
 from dmvc.io.ids import IdRule
 from dmvc.io.options import PathLike, ReadOptions
 from dmvc.io.side_files import read_columns, side_grid
+
+#: Fewer distinct numbers beside words may be codes, such as the stages 1 to 4 and X.
+_FEWEST_MEASUREMENTS = 8
 
 
 def read_sample_sheet(path: PathLike, ids: Any, **options: Any) -> pd.DataFrame:
@@ -78,6 +81,7 @@ def aligned_sheet(path: str, ids: np.ndarray, options: ReadOptions) -> pd.DataFr
             sheet[named[at]] = typed_column(
                 [cells[row] if row >= 0 else "" for row in rows], reader
             )
+            _question_text(sheet[named[at]], reader.source)
     return pd.DataFrame(sheet, index=pd.Index(ids, name="id"))
 
 
@@ -98,6 +102,15 @@ def typed_column(cells: Sequence[str], reader: NumberReader | None = None) -> np
     commonest_first = sorted(known, key=lambda cell: -counts[cell])
     spelling = {cell: usual.setdefault(fold(cell), cell) for cell in commonest_first}
     return np.array([spelling.get(cell) for cell in cells], object)
+
+
+def _question_text(values: np.ndarray, source: str) -> None:
+    """Speak up where a few stray cells turn a column of measurements into text."""
+    distinct = set(values.tolist()) - {None} if values.dtype.kind == "O" else set()
+    words = sorted(filter(is_word, distinct))
+    if words and len(distinct) - len(words) >= max(_FEWEST_MEASUREMENTS, 2 * len(words)):
+        message = f"{source} is read as text, since it has {listed(words)} among its numbers"
+        warnings.warn(message, DataWarning, stacklevel=4)
 
 
 def _id_column(

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from dmvc.data.categories import Encoding, TextColumn, distinct_names, listed
-from dmvc.data.cells import NumberReader, as_text, fold, is_word
+from dmvc.data.cells import NumberReader, as_text, fold, is_word, to_number
 from dmvc.data.composed import rearranged
 from dmvc.data.join import Part, names_ids
 from dmvc.data.limits import check_memory
@@ -104,7 +104,7 @@ class Table(Candidate):
             if self._id_at is not None:
                 keys = cells[:, self._id_at]
                 if not all(keys) or any(isinstance(key, str) and key.isspace() for key in keys):
-                    kept = np.flatnonzero([not is_blank(row) for row in cells])
+                    kept = np.flatnonzero([not _says_nothing(row, self._id_at) for row in cells])
                     lines, cells = [lines[at] for at in kept], cells[kept]
             if lines:
                 yield lines, cells
@@ -366,6 +366,12 @@ def _question_whole_numbers(layout: Layout, others: Sequence[Layout]) -> None:
             DataWarning,
             stacklevel=2,
         )
+
+
+def _says_nothing(cells: np.ndarray, id_at: int) -> bool:
+    """Tell whether a row has no id, and only empty cells, dashes or ``NA``."""
+    numbers = map(to_number, cells)
+    return is_blank([cells[id_at]]) and all(x is not None and np.isnan(x) for x in numbers)
 
 
 def _is_no_feature(column: str) -> bool:

@@ -61,3 +61,10 @@ def test_a_sheet_that_does_not_fit():
         sheet("id,n\nx,1\n", ["a", "b"])
     with pytest.raises(InputError, match="the id 'a' more than once"):
         sheet("id,n\na,1\na,2\nb,3\n", ["a", "b"])
+
+
+def test_a_stray_word_among_measurements_is_named():
+    rows = [f"s{n},{n}.5,{n % 4}\n" for n in range(12)]
+    with pytest.warns(DataWarning, match="column 'age'.*'#DIV/0!' among its numbers") as caught:
+        sheet("id,age,stage\nt,#DIV/0!,X\n" + "".join(rows), ["t", *(f"s{n}" for n in range(12))])
+    assert len(caught) == 1

@@ -1,0 +1,100 @@
+"""Estimates of missing views."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import dmvc
+from dmvc import DataWarning, InputError
+from dmvc.kernels.matrices import to_dense
+from tests.analysis.planted import planted
+
+pytestmark = pytest.mark.filterwarnings("error::dmvc.DataWarning")
+
+
+def imputed(data, k, **options):
+    return dmvc.impute(dmvc.TCGL(k, **options).fit(data), data)
+
+
+def relative_error(found, data, v):
+    truth, seen = to_dense(data.views[v]), data.mask[:, v]
+    error = ((found.data.views[v][:] - truth)[~seen] ** 2).sum()
+    return error / ((truth[seen].mean(axis=0) - truth[~seen]) ** 2).sum()
+
+
+@pytest.mark.parametrize("n_anchors", ["all", 60])
+def test_estimates_come_near_the_best_possible_and_say_so(n_anchors):
+    data = planted(200, 4)
+    found = imputed(data, 4, n_anchors=n_anchors)
+    assert_array_equal(found.imputed, ~data.mask)
+    for v, (view, seen) in enumerate(zip(data.views, data.mask.T, strict=True)):
+        assert_array_equal(found.data.views[v][seen], view[seen])
+        # The noise, of variance 1, is what no estimate can know.
+        assert ((found.data.views[v] - view)[~seen] ** 2).mean() < 1.35
+        claimed = found.quality["relative_error"][v]
+        assert claimed == pytest.approx(relative_error(found, data, v), abs=0.15)
+
+
+def test_hidden_values_are_never_used():
+    data = planted(80, 2)
+    spoiled = [
+        np.where(seen[:, None], x, 1e6) for x, seen in zip(data.views, data.mask.T, strict=True)
+    ]
+    assert_array_equal(
+        imputed(data.replace(views=spoiled), 2).data.views, imputed(data, 2).data.views
+    )
+
+
+def test_a_view_that_the_others_say_nothing_of_gets_about_its_means():
+    data = planted(150, 3)
+    data = data.replace(views=[*data.views[:2], np.random.default_rng(1).normal(size=(150, 40))])
+    found = imputed(data, 3)
+    assert relative_error(found, data, 2) < 1.01
+    assert found.quality["relative_error"][2] > 0.97
+
+
+def test_sparse_counts_on_disk_stay_counts_and_match_those_in_memory(tmp_path):
+    data = planted(120, 3)
+    counts = np.random.default_rng(0).poisson(
+        0.02 + 2 * (np.arange(60) % 6 == data.labels[:, None])
+    )
+    data = data.replace(views=[*data.views[:2], sparse.csr_array(counts)])
+    found, stored = imputed(data, 3), imputed(dmvc.convert(data, tmp_path / "d.zarr"), 3)
+    assert relative_error(found, data, 2) < 0.5 and found.data.views[2].min() >= 0
+    assert_allclose(stored.data.views[2][:], found.data.views[2], atol=1e-6)
+
+
+def test_a_sample_gets_its_own_batchs_level():
+    data, batch = planted(160, 2), np.arange(160) % 2
+    shifted = data.replace(views=[view + 50 * batch[:, None] for view in data.views], batches=batch)
+    errors = (imputed(shifted, 2).data.views[0] - shifted.views[0])[~data.mask[:, 0]]
+    assert (errors**2).mean() < 1.6
+
+
+def test_cells_are_filled_and_what_cannot_be_known_is_not():
+    data = planted(90, 3, rate=0)
+    views = [view.copy() for view in data.views]
+    views[0][4, 2] = views[1][:, 0] = np.nan
+    for view in views:
+        view[0] = np.nan
+    with pytest.warns(DataWarning):
+        model = dmvc.TCGL(3).fit(views)
+        found = dmvc.impute(model, views)
+    own_mean = data.views[0][data.labels == data.labels[4], 2].mean()
+    assert found.data.views[0][4, 2] == pytest.approx(own_mean, abs=0.7)
+    assert np.isnan(found.frame("view0")).sum(axis=1).tolist() == [12] + [0] * 89
+    assert np.isnan(found.data.views[1][1:]).sum(axis=0).tolist() == [89] + [0] * 11
+    assert not found.imputed.any()
+
+
+def test_unlinked_views_get_their_means_with_a_warning():
+    data, first = planted(60, 2), np.arange(60) < 30
+    data = dmvc.Dataset(data.views[:2], mask=np.column_stack([first, ~first]))
+    with pytest.warns(DataWarning) as caught:
+        found = dmvc.impute(model := dmvc.TCGL(2).fit(data), data, views=["view0"])
+    assert "too few samples link view 'view0'" in str(caught[-1].message)
+    assert_allclose(found.data.views[0][30:], np.tile(data.views[0][:30].mean(axis=0), (30, 1)))
+    assert found.data.mask.sum(axis=0).tolist() == [60, 30]
+    with pytest.raises(InputError, match="no view 'rna'"):
+        dmvc.impute(model, data, views="rna")
