@@ -98,8 +98,8 @@ class TCGL(MultiViewClustering):
     tol : float
         Stop, from the third iteration on, once a smaller share of the labels changes.
     safeguards : bool
-        Clip outlying cells, fit repeated rows once, and fall back on the input graphs if the
-        solver breaks up their clusters.
+        Clip outlying cells, fit repeated rows once, and keep k-means from giving up a very
+        small cluster to split a large one.
     random_state : int or None
         The seed.
     executor : str

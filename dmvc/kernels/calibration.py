@@ -14,13 +14,21 @@ _LEAST_WEIGHT = 0.01
 _LEAST_AGREEMENT = 0.15
 #: A view is taken to be as good as the best on this many samples besides those that test it.
 _BENEFIT_OF_DOUBT = 1
+#: With this many clusters, coarse agreement counts as much as agreement on neighbours.
+_COARSE_CLUSTERS = 4
 _MOST_DAMPED = 32
 #: A direction is shrunk to 0.7 where neighbours vary by this share of their typical variance.
 _DAMPING_ONSET = 0.5
 
 
-def view_reliability(views: list[Matrix], K: np.ndarray, mask: np.ndarray, k: int) -> np.ndarray:
+def view_reliability(
+    views: list[Matrix], K: np.ndarray, mask: np.ndarray, k: int, n_clusters: int
+) -> np.ndarray:
     """Weigh each view by how near it finds the neighbours that the other views choose.
+
+    A view can agree on neighbours and still impose a coarse split of its own. So the weight also
+    has a power of the correlation of all its similarities with the others'. The power falls with
+    the number of clusters, since coarse splits decide only where clusters are few.
 
     Parameters
     ----------
@@ -31,6 +39,7 @@ def view_reliability(views: list[Matrix], K: np.ndarray, mask: np.ndarray, k: in
     mask : bool array (rows, views)
     k : int
         Neighbours per row.
+    n_clusters : int
 
     Returns
     -------
@@ -38,7 +47,7 @@ def view_reliability(views: list[Matrix], K: np.ndarray, mask: np.ndarray, k: in
         A weight per view. The largest is 1.
     """
     totals, counts = _agreement(K, mask, k)
-    if (totals <= _LEAST_AGREEMENT * counts).all() and len(views) > 1:
+    if apart := (totals <= _LEAST_AGREEMENT * counts).all():
         # No view bears out another, so the halves of each must bear out each other.
         halves = [_self_agreement(view, has, k) for view, has in zip(views, mask.T, strict=True)]
         totals, counts = np.transpose(halves)
@@ -46,6 +55,11 @@ def view_reliability(views: list[Matrix], K: np.ndarray, mask: np.ndarray, k: in
     if best <= _LEAST_AGREEMENT:
         return np.ones(len(views))
     weights = (totals + _BENEFIT_OF_DOUBT * best) / (counts + _BENEFIT_OF_DOUBT)
+    weights = np.maximum(weights / weights.max(), _LEAST_WEIGHT)
+    if not apart and len(views) > 2:
+        correlations = _correlations(K, mask, weights.astype(np.float32))
+        correlations[counts == 0] = correlations.max()
+        weights *= np.maximum(correlations, 1e-3) ** min(_COARSE_CLUSTERS / n_clusters, 2)
     return np.maximum(weights / weights.max(), _LEAST_WEIGHT)
 
 
@@ -109,3 +123,32 @@ def _agreement(K: np.ndarray, mask: np.ndarray, k: int) -> tuple[np.ndarray, np.
             totals[v] += (excess * K[v, i][where[:k]]).sum() / excess.sum()
             counts[v] += 1
     return totals, counts
+
+
+@kernel
+def _correlations(K: np.ndarray, mask: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    """Return the cosine of each view's K with the other views' fused K, over shared pairs."""
+    n_views, n, _ = K.shape
+    present = np.ascontiguousarray(mask.T).astype(np.float32)
+    sums = np.zeros((3, n_views))
+    fused, shared = np.empty((2, n), np.float32)
+    zero, tiny = np.float32(0), np.float32(_LEAST_WEIGHT / 2)
+    for i in range(n):
+        fused[:], shared[:] = 0, 0
+        for v in np.flatnonzero(mask[i]):
+            for j in range(n):
+                fused[j] += trust[v] * K[v, i, j]
+                shared[j] += trust[v] * present[v, j]
+        shared[i] = 0
+        for v in np.flatnonzero(mask[i]):
+            product, own_squares, other_squares = zero, zero, zero
+            for j in range(n):
+                rest = shared[j] - trust[v]
+                counted = present[v, j] * np.float32(rest > tiny)
+                own = counted * K[v, i, j]
+                other = counted * (fused[j] - trust[v] * own) / np.sqrt(max(rest, tiny))
+                product += own * other
+                own_squares += own * own
+                other_squares += other * other
+            sums[:, v] += np.array([product, own_squares, other_squares])
+    return sums[0] / np.sqrt(np.maximum(sums[1] * sums[2], 1e-30))

@@ -38,7 +38,7 @@ def calibrate(
     views, mask = [view[rows] for view in prepared], mask[rows]
     K = mutual_similarities(views, mask)
     if weighs:
-        weights = view_reliability(views, K, mask, k)
+        weights = view_reliability(views, K, mask, k, shape.n_clusters)
     if damped:
         G = Graphs.empty(len(rows), len(views), k)
         present, own = np.ascontiguousarray(mask.T, np.float32), np.arange(len(rows), dtype="int32")

@@ -1,17 +1,14 @@
 """TCGL's augmented Lagrangian loop, as the driver sees it."""
 
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from dmvc.blocks.engine import Engine, Tally
-from dmvc.blocks.sources import ArraySource, Source
+from dmvc.blocks.sources import ArraySource
 from dmvc.blocks.stores import Field, Stage
-from dmvc.errors import DataWarning
 from dmvc.kernels import tcgl_rows as terms
-from dmvc.kernels.assignment import assign, cohesion
 from dmvc.kernels.matrices import Matrix
 from dmvc.kernels.neighbours import Graphs
 from dmvc.kernels.tsvd import complete_gram, shrinkage_gap, slice_shrinkage
@@ -20,14 +17,13 @@ from dmvc.solvers.embed import Embedded, embed, graph_tally
 from dmvc.solvers.loop import iterate
 from dmvc.solvers.readout import Solution
 from dmvc.solvers.survey import Survey
+from dmvc.solvers.tcgl.finish import final_centres
 from dmvc.solvers.tcgl.model import Problem, Rows, Step, TCGLModel, advance, placed
 from dmvc.solvers.tcgl.settings import Settings
 from dmvc.solvers.tcgl.start import Start, graph_sources, make_start
 
 #: The shrinkage of iteration 1 reaches Z in iteration 2, and S in iteration 3.
 _FEWEST_ITERATIONS = 3
-#: The solver's labels must keep this share of the cohesion of the first labels.
-_LEAST_COHESION = 0.95
 
 
 @dataclass(frozen=True)
@@ -63,10 +59,9 @@ class Loop:
     def first(self) -> Iterate:
         """Return iteration 0."""
         start, trust = self.start, self.start.problem.trust.astype(np.float64)
-        labels = assign(start.embedded.watched, start.centres)[0]
         embedded = start.embedded.reordered(start.problem.order)
         return Iterate(
-            start.stage, embedded, labels, trust / trust.sum(), self.settings.rho, None, {}
+            start.stage, embedded, start.labels, trust / trust.sum(), self.settings.rho, None, {}
         )
 
     def step(self, last: Iterate, t: int) -> Iterate:
@@ -83,7 +78,7 @@ class Loop:
         alpha = problem.trust / np.maximum(mean_gaps, 1e-12)
         alpha /= alpha.sum()
 
-        labels = follow_labels(embedded.watched, last.labels)
+        labels = follow_labels(embedded.watched, last.labels)[0]
         changed = float(np.mean(labels != last.labels))
         objective = (
             last.alpha @ sums[terms.DISAGREEMENT]
@@ -135,23 +130,19 @@ def solve(engine: Engine, survey: Survey, settings: Settings) -> Solution:
     start = loop.start
     *earlier, last = iterates = iterate(engine, loop.first(), loop.step, settings.max_iter)
     history = [each.record for each in iterates[1:]]
+    problem = start.problem
     if earlier:
         engine.drop(last.stage, "Z", "T")
-        centres = find_centres(last.embedded.watched, survey.shape.n_clusters, settings.seed)
-        labels = assign(last.embedded.watched, centres)[0]
-        if not settings.safeguards or _holds_together(loop, earlier[0].labels, labels):
-            steps = [each.next_step for each in earlier]
-            model = TCGLModel(start.recipe, start.problem, steps, last.embedded.embedding)
-            return Solution(model, last.stage, centres, last.alpha, history)
-        warnings.warn(
-            "the solver broke up clusters of its input graphs, as happens to very small ones; "
-            "the result comes from the input graphs alone",
-            DataWarning,
-            stacklevel=2,
-        )
-    unordered = replace(start.problem, order=np.arange(survey.shape.m))
-    model = TCGLModel(start.recipe, unordered, [], start.embedded.embedding)
-    return Solution(model, start.stage, start.centres, iterates[0].alpha, history)
+    else:
+        last = replace(last, embedded=start.embedded)
+        problem = replace(problem, order=np.arange(survey.shape.m))
+    F, steps = last.embedded.watched, [each.next_step for each in earlier]
+    if settings.safeguards:
+        centres = final_centres(engine, survey, start.stage, F, last.labels, settings.seed)
+    else:
+        centres = find_centres(F, survey.shape.n_clusters, settings.seed)
+    model = TCGLModel(start.recipe, problem, steps, last.embedded.embedding)
+    return Solution(model, last.stage, centres, last.alpha, history)
 
 
 def _pass(
@@ -171,21 +162,3 @@ def _pass(
     new, sums = advance(problem, step, G, placed(own, problem.order), last, keep)
     observed = {"observed": (weights[:, :, 0] > 0).sum(axis=0)}
     return vars(new), sums | observed | graph_tally(new.S, watch, square)
-
-
-def _holds_together(loop: Loop, first: np.ndarray, final: np.ndarray) -> bool:
-    """Compare two labellings of the watched rows on the starting S."""
-    survey = loop.survey
-    labels = np.full((survey.shape.n, 2), -1, np.int32)
-    labels[survey.watched] = np.column_stack([first, final])
-    reads: dict[str, Source] = {"S": loop.engine.field(loop.start.stage, "S")}
-    reads["labels"] = ArraySource(labels)
-    c, rows = survey.shape.n_clusters, range(survey.shape.n)
-    before, after = loop.engine.run("checking clusters", _by_cluster, c, rows, reads)["weights"]
-    return cohesion(after) >= _LEAST_COHESION * cohesion(before)
-
-
-def _by_cluster(c: int, S: sparse.csr_array, labels: np.ndarray) -> tuple[dict, Tally]:
-    watched = labels[:, 0] >= 0
-    members = [np.eye(c)[each] for each in labels[watched].T]
-    return {}, {"weights": np.stack([Y.T @ S[watched] for Y in members])}

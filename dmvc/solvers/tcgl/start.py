@@ -8,12 +8,13 @@ from scipy.fft import next_fast_len
 from dmvc.blocks.engine import Engine, Tally
 from dmvc.blocks.sources import ArraySource, Source
 from dmvc.blocks.stores import Field, Stage
+from dmvc.kernels.assignment import assign
 from dmvc.kernels.matrices import Matrix
 from dmvc.kernels.neighbours import Graphs
 from dmvc.kernels.ordering import ward_order
 from dmvc.kernels.tcgl_rows import CoNeighbours
 from dmvc.kernels.tsvd import lag_correlation, typical_singular_value
-from dmvc.solvers.centres import find_centres
+from dmvc.solvers.centres import pivot_centres
 from dmvc.solvers.columns import Columns
 from dmvc.solvers.embed import Embedded, embed, graph_tally
 from dmvc.solvers.graphs import GraphRecipe, learn_recipe
@@ -33,7 +34,8 @@ class Start:
     #: Holds "columns" and "weights", the parts of `Graphs`, and "S".
     stage: Stage
     embedded: Embedded
-    centres: np.ndarray
+    #: The first labels of the watched rows.
+    labels: np.ndarray
     problem: Problem
     #: The typical top singular value of G's slices, the unit that beta is given in.
     scale: float
@@ -82,10 +84,10 @@ def make_start(engine: Engine, survey: Survey, settings: Settings) -> Start:
         kappa=settings.kappa,
         mu=settings.mu,
     )
-    centres = find_centres(embedded.watched, shape.n_clusters, settings.seed)
+    labels = assign(embedded.watched, pivot_centres(embedded.watched, shape.n_clusters))[0]
     correlation = lag_correlation(some_graphs.columns, some_graphs.weights, problem.length)
     scale = typical_singular_value(correlation * shape.n / len(some_graphs.columns))
-    return Start(recipe, stage, embedded, centres, problem, scale)
+    return Start(recipe, stage, embedded, labels, problem, scale)
 
 
 def _graphs(
