@@ -53,7 +53,8 @@ class Imputation:
         True where a row is an estimate.
     quality : DataFrame
         Per view: ``n_imputed``, and ``relative_error``, the squared error on ``n_tried`` hidden
-        rows over that of the column means. Near 1, the other views say little about this one.
+        rows over that of the column means, with z-scored columns counted in their deviations. Near
+        1, the other views say little about this one.
     """
 
     data: Dataset

@@ -7,6 +7,7 @@ from scipy.stats import rankdata
 
 from dmvc.analysis.subset import Subset, feature_names
 from dmvc.kernels.matrices import Matrix, scale_rows, to_dense
+from dmvc.kernels.preparation import CENTRED
 
 COLUMNS = ["cluster", "view", "feature", "direction", "auc", "mean_in", "mean_out", "n_observed"]
 _CELLS_AT_ONCE = 2**19
@@ -45,7 +46,7 @@ def _of_view(subset: Subset, v: int, kind: str, count: int) -> pd.DataFrame:
 
     rows = _filled(subset.data.views[v][present])
     depth = abs(rows).sum(axis=1)
-    by_batch = kind in ("continuous", "counts") and batch.max() >= 0
+    by_batch = kind in CENTRED and batch.max() >= 0
     stays_sparse = sparse.issparse(rows) and not by_batch
     step = max(_CELLS_AT_ONCE // (len(clusters) if stays_sparse else n), 1)
     # Per cluster: the column, the AUC, the mean inside and the mean outside.

@@ -49,8 +49,8 @@ def cluster(
         list[str] | None,
         typer.Option(
             metavar="[VIEW=]KIND",
-            help="auto, continuous, counts, tfidf, binary or none: for all views, or for one. "
-            "Repeatable.",
+            help="auto, continuous, components, counts, tfidf, binary or none: for all views, or "
+            "for one. Repeatable.",
         ),
     ] = None,
     max_features: Annotated[

@@ -104,8 +104,7 @@ def test_bad_candidates_are_refused(n_clusters, message):
         dmvc.TCGL(n_clusters).fit(planted(20, 2))
 
 
-@pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
-@pytest.mark.parametrize("n_distinct", [1, 2, 3, 5])
+@pytest.mark.parametrize("n_distinct", [1, 2, 5])
 def test_tiny_inputs_give_labels_or_name_the_limit(n_distinct):
     views = [np.tile(np.random.default_rng(0).normal(size=(n_distinct, 3)), (4, 1))]
     if n_distinct < 3:

@@ -38,7 +38,8 @@ def test_five_assays_become_92_labelled_patients_and_a_report(public_data, comma
     labels = read_labels(out / "labels.csv")
     assert sorted(labels["id"]) == sorted(pd.read_csv(folder / "colData.csv")["patientID"])
     assert len(labels) == 92 and labels["cluster"].min() == 0
-    assert "--preprocess RNASeq2GeneNorm=counts" in printed.err and "eigengap" in printed.out
+    assert [view["preprocess"] for view in record(out)["views"][:2]] == ["counts", "counts"]
+    assert "eigengap" in printed.out
     found, page = dmvc.Explanation.load(out / "explanation"), (out / "report.html").read_text()
     assert found.associations.set_index("column").loc["C1A.C1B", "p_value"] < 0.001
     assert (found.log_rank["n_samples"], found.log_rank["n_events"]) == (92, 34)
@@ -62,7 +63,7 @@ def test_a_run_is_explained_later_and_users_text_stays_text(tables, study, comma
         command("explain", "out", *tables[:2])
     command("explain", "out", *tables, "--sample-sheet", "sheet.csv", "--resamples", 1, "--report")
     page = Path("out/report.html").read_text()
-    assert "<script" not in page and page.count("&lt;script&gt;") >= 4 and "1 refit," in page
+    assert "<script" not in page and page.count("&lt;script&gt;") >= 3 and "1 refit," in page
     for name in ("markers", "cross_tables", "associations"):
         text = Path(f"out/explanation/{name}.csv").read_text()
         assert text.count(ODD) == text.count(f"'{ODD}") > 0

@@ -102,13 +102,13 @@ def test_a_sample_of_large_data_does_not_depend_on_its_order(monkeypatch, tmp_pa
     assert a.resample_ari == b.resample_ari
 
 
-@pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
 @pytest.mark.parametrize("n_clusters", [1, 2, 7])
 def test_odd_fits_are_explained_and_saved(n_clusters, tmp_path):
     first = np.random.default_rng(0).normal(size=(8, 3))
     first[0] = np.nan
     views = [first, np.full((8, 2), np.nan), np.where(np.isnan(first), first, 4)]
-    found = dmvc.explain(dmvc.TCGL(n_clusters).fit(views), views, n_resamples=2)
+    with pytest.warns(DataWarning):
+        found = dmvc.explain(dmvc.TCGL(n_clusters).fit(views), views, n_resamples=2)
     assert found.views["preprocess"].tolist() == ["continuous", "ignored", "ignored"]
     assert found.clusters["n_samples"].sum() == 7
     found.save(tmp_path / "e")

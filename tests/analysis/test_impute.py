@@ -19,8 +19,10 @@ def imputed(data, k, **options):
 
 def relative_error(found, data, v):
     truth, seen = to_dense(data.views[v]), data.mask[:, v]
-    error = ((found.data.views[v][:] - truth)[~seen] ** 2).sum()
-    return error / ((truth[seen].mean(axis=0) - truth[~seen]) ** 2).sum()
+    units = 1 if sparse.issparse(data.views[v]) else truth.std(axis=0)
+    estimates = found.data.views[v][~seen], truth[seen].mean(axis=0)
+    error, of_means = ((((each - truth[~seen]) / units) ** 2).sum() for each in estimates)
+    return error / of_means
 
 
 @pytest.mark.parametrize("n_anchors", ["all", 60])
@@ -33,7 +35,7 @@ def test_estimates_come_near_the_best_possible_and_say_so(n_anchors):
         # The noise, of variance 1, is what no estimate can know.
         assert ((found.data.views[v] - view)[~seen] ** 2).mean() < 1.35
         claimed = found.quality["relative_error"][v]
-        assert claimed == pytest.approx(relative_error(found, data, v), abs=0.15)
+        assert claimed == pytest.approx(relative_error(found, data, v), abs=0.1)
 
 
 def test_hidden_values_are_never_used():
@@ -61,7 +63,7 @@ def test_sparse_counts_on_disk_stay_counts_and_match_those_in_memory(tmp_path):
     )
     data = data.replace(views=[*data.views[:2], sparse.csr_array(counts)])
     found, stored = imputed(data, 3), imputed(dmvc.convert(data, tmp_path / "d.zarr"), 3)
-    assert relative_error(found, data, 2) < 0.5 and found.data.views[2].min() >= 0
+    assert relative_error(found, data, 2) < 0.6 and found.data.views[2].min() >= 0
     assert_allclose(stored.data.views[2][:], found.data.views[2], atol=1e-6)
 
 

@@ -44,7 +44,9 @@ def test_curves_and_the_test_of_two_groups_match_scipy(seed):
     assert_allclose(curve["upper"][inner], band.high.probabilities[inner])
     reference = stats.logrank(*(censored(time[own], event[own]) for own in (group, ~group)))
     found = log_rank(time, event, group)
-    assert_allclose((found["statistic"], found["p_value"]), (reference[0] ** 2, reference[1]))
+    assert_allclose(
+        (found["statistic"], found["p_value"]), (reference.statistic**2, reference.pvalue)
+    )
 
 
 def test_four_groups_of_one_population_give_uniform_p_values():

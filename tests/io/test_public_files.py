@@ -128,6 +128,6 @@ def test_the_sheet_of_the_patients(assays):
 
 def test_inspect_shows_raw_counts_and_real_zeros(assays, command):
     views = json.loads(command("inspect", *assays, "--id-prefix", 12, "--json").out)["views"]
-    assert ["raw counts" in view["treatment"] for view in views] == [True, True, *[False] * 3]
+    assert ["counts" in view["treatment"] for view in views] == [True, True, *[False] * 3]
     assert (views[-1]["n_observed"], views[-1]["n_zero_rows"]) == (90, 55)
     assert np.sum([view["n_empty_cells"] for view in views[:2]]) == 0
