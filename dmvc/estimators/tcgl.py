@@ -94,7 +94,7 @@ class TCGL(MultiViewClustering):
     penalty, penalty_growth : float
         The first penalty of the augmented Lagrangian (rho), and its factor per iteration (mu).
     max_iter : int
-        The most iterations. 0 clusters the input graphs.
+        The most iterations. The last ends after its consensus step. 0 clusters the input graphs.
     tol : float
         Stop, from the third iteration on, once a smaller share of the labels changes.
     safeguards : bool
@@ -187,7 +187,7 @@ class TCGL(MultiViewClustering):
         cluster_weight: float = 3.0,
         penalty: float = 2.0,
         penalty_growth: float = 1.5,
-        max_iter: int = 5,
+        max_iter: int = 3,
         tol: float = 0.005,
         safeguards: bool = True,
         random_state: Any = 0,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dmvc.kernels.matrices import Matrix
+from dmvc.kernels.matrices import Matrix, transposed
 from dmvc.kernels.similarity import cosines, log_distances
 
 _SEEDS_AT_ONCE = 128
@@ -19,9 +19,10 @@ def choose_anchors(views: list[Matrix], mask: np.ndarray, m: int) -> np.ndarray:
     chosen, used = np.arange(m), np.arange(len(mask)) < m
     reach = min(max(2 * len(mask) // m, 2), len(mask) - 1)
     improvable = np.flatnonzero(n_views[:m] < n_views.max())
+    views_t = [transposed(view) for view in views] if len(improvable) else []
     for first in range(0, len(improvable), _SEEDS_AT_ONCE):
         seeds = improvable[first : first + _SEEDS_AT_ONCE]
-        for seed, near in zip(seeds, _nearest(views, mask, seeds, reach), strict=True):
+        for seed, near in zip(seeds, _nearest(views, views_t, mask, seeds, reach), strict=True):
             free = near[~used[near]]
             if len(free) and n_views[best := free[n_views[free].argmax()]] > n_views[seed]:
                 chosen[seed], used[best] = best, True
@@ -29,12 +30,12 @@ def choose_anchors(views: list[Matrix], mask: np.ndarray, m: int) -> np.ndarray:
 
 
 def _nearest(
-    views: list[Matrix], mask: np.ndarray, seeds: np.ndarray, reach: int
+    views: list[Matrix], views_t: list[Matrix], mask: np.ndarray, seeds: np.ndarray, reach: int
 ) -> list[np.ndarray]:
     total, shared = np.zeros((2, len(seeds), len(mask)), np.float32)
-    for view, present in zip(views, mask.T, strict=True):
+    for view, view_t, present in zip(views, views_t, mask.T, strict=True):
         has = present[seeds]
-        total[has] += log_distances(cosines(view[seeds[has]], view.T)) * present
+        total[has] += log_distances(cosines(view[seeds[has]], view_t)) * present
         shared[has] += present
     distance = np.divide(total, shared, out=np.full_like(total, np.inf), where=shared > 0)
     nearest = np.argpartition(distance, reach, axis=1)[:, : reach + 1]

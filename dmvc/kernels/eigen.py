@@ -6,7 +6,6 @@ import numpy as np
 
 _DENSE_SIZE = 256
 _MOST_ROUNDS = 40
-_DEGREE = 10
 #: A filter may favour the first eigenvector by e^16; more would drown the last in rounding.
 _MOST_GAIN = 16.0
 
@@ -18,6 +17,7 @@ def leading_eigenpairs(
     lowest: float,
     start: np.ndarray | None = None,
     tolerance: float = 1e-3,
+    degree: int = 10,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the largest eigenvalues, falling, and their vectors, with a few spare ones.
 
@@ -36,6 +36,8 @@ def leading_eigenpairs(
         The vectors that an earlier call returned for a nearby operator.
     tolerance : float
         The largest residual, relative to the first eigenvalue.
+    degree : int
+        The most products between two tests of the residual.
     """
     width = min(size, 8 * ((count + max(6, count // 5) + 7) // 8))
     if size <= max(_DENSE_SIZE, 3 * width):
@@ -51,7 +53,7 @@ def leading_eigenpairs(
         residuals = np.linalg.norm((AX - vectors * values)[:, :count], axis=0)
         if residuals.max() <= tolerance * values[0]:
             break
-        X = _filtered(multiply, vectors, AX, lowest, values)
+        X = _filtered(multiply, vectors, AX, lowest, values, degree)
     return values, _signed(vectors)
 
 
@@ -61,6 +63,7 @@ def _filtered(
     AX: np.ndarray,
     lowest: float,
     values: np.ndarray,
+    degree: int,
 ) -> np.ndarray:
     """Apply a polynomial that is small below the last of `values` and grows fast above it."""
     radius = max(values[-1] - lowest, 1e-3) / 2
@@ -68,7 +71,7 @@ def _filtered(
     # Both operators in use have no eigenvalue above 1.
     gain = np.arccosh(max((1 - centre) / radius, 1.01))
     previous, current = X, (AX - centre * X) / radius
-    for _ in range(min(_DEGREE, int(_MOST_GAIN / gain)) - 1):
+    for _ in range(min(degree, int(_MOST_GAIN / gain)) - 1):
         following = multiply(current)
         following -= centre * current
         following *= 2 / radius

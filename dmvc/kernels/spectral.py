@@ -49,12 +49,21 @@ def embed_square(
     row_sums: np.ndarray,
     n_clusters: int,
     start: np.ndarray | None,
+    rough: bool = False,
 ) -> tuple[Embedding, Spectrum]:
-    """Embed a square graph S, given `multiply`, which applies ``S + S'``."""
+    """Embed a square graph S, given `multiply`, which applies ``S + S'``.
+
+    A `rough` embedding takes fewer products, and is good enough to guide the next iteration.
+    """
     root = _inverse_root((column_sums + row_sums) / 2)[:, None]
-    half_root = root / 2
+    half_root, effort = root / 2, (2e-2, 6) if rough else (3e-3, 8)
     values, vectors = leading_eigenpairs(
-        lambda X: half_root * multiply(root * X), len(root), 2 * n_clusters + 2, -1.0, start
+        lambda X: half_root * multiply(root * X),
+        len(root),
+        2 * n_clusters + 2,
+        -1.0,
+        start,
+        *effort,
     )
     weights = _eigenvector_weights(values, n_clusters)
     F = unit_rows(vectors[:, : len(weights)] * weights).astype(np.float32)

@@ -85,6 +85,7 @@ def update_rows(
     F: np.ndarray,
     Z_old: np.ndarray,
     target: np.ndarray,
+    with_Z: bool,
     F_columns_t: np.ndarray,
     present: np.ndarray,
     indptr: np.ndarray,
@@ -107,6 +108,8 @@ def update_rows(
         The embedding of the rows, and that of the columns, transposed.
     Z_old, target : arrays (rows, views, m or more)
         The last Z, and ``J - Q / rho``.
+    with_Z : bool
+        If False, Z is neither solved for nor written, and the sums are those of the last Z.
     present : array (views, m)
         1 where a column has the view.
     indptr, listers, most, near
@@ -119,7 +122,7 @@ def update_rows(
     sums : float64 array (N_SUMS, views)
         The objective's terms are added to it. Those of S alone go to the first view.
     """
-    (n_rows, n_views, _), m = Z.shape, S.shape[1]
+    (n_rows, n_views, _), m = Z_old.shape, S.shape[1]
     lambda1, lambda2, kappa = constants[0], constants[1], constants[2]
     zero, one, half = np.float32(0), np.float32(1), np.float32(0.5)
     half_rho = half * constants[3]
@@ -155,14 +158,16 @@ def update_rows(
 
         for v in range(n_views):
             observed = weights[i, v, 0] > 0
-            tie, share, z = kappa if observed else zero, alpha[v], Z[i, v]
-            z[m:] = 0
-            for j in range(m):
-                a[j] = share * W[v, j] * s[j] + half_rho * target[i, v, j]
-                d[j] = one / (share * W[v, j] + tie * present[v, j] + half_rho)
-            for slot in range(columns.shape[2]):
-                a[columns[i, v, slot]] += tie * weights[i, v, slot]
-            solve_row(a, d, own[i], z)
+            tie, share = kappa if observed else zero, alpha[v]
+            z = Z[i, v] if with_Z else Z_old[i, v]
+            if with_Z:
+                z[m:] = 0
+                for j in range(m):
+                    a[j] = share * W[v, j] * s[j] + half_rho * target[i, v, j]
+                    d[j] = one / (share * W[v, j] + tie * present[v, j] + half_rho)
+                for slot in range(columns.shape[2]):
+                    a[columns[i, v, slot]] += tie * weights[i, v, slot]
+                solve_row(a, d, own[i], z)
             gap, squares, infidelity = zero, zero, zero
             for j in range(m):
                 gap += W[v, j] * (s[j] - z[j]) * (s[j] - z[j])

@@ -9,12 +9,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from dmvc.kernels.assignment import assign
 
-_STARTS = 10
 
-
-def find_centres(F: np.ndarray, n_clusters: int, seed: int) -> np.ndarray:
+def find_centres(F: np.ndarray, n_clusters: int, seed: int, starts: int = 10) -> np.ndarray:
     """Return the best centres of several random starts."""
-    return _fit(KMeans(min(n_clusters, len(F)), n_init=_STARTS, random_state=seed), F)
+    return _fit(KMeans(min(n_clusters, len(F)), n_init=starts, random_state=seed), F)
 
 
 def pivot_centres(F: np.ndarray, n_clusters: int) -> np.ndarray:

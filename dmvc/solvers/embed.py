@@ -51,6 +51,7 @@ def embed(
     own: np.ndarray,
     tally: Tally,
     start: np.ndarray | None = None,
+    rough: bool = False,
 ) -> Embedded:
     """Embed the field "S" of a stage, given the sum of its blocks' `graph_tally`.
 
@@ -60,7 +61,9 @@ def embed(
     if "row_sums" in tally:
         multiply = _symmetric_operator(engine, stage, own, tally["entries"])
         row_sums = np.concatenate(tally["row_sums"])[rows_by_place(own)]
-        embedding, spectrum = embed_square(multiply, tally["column_sums"], row_sums, c, start)
+        embedding, spectrum = embed_square(
+            multiply, tally["column_sums"], row_sums, c, start, rough
+        )
         F = embedding.columns[own[watched]]
     else:
         S = stack_rows(tally["watched_rows"])

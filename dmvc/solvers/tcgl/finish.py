@@ -12,6 +12,7 @@ from dmvc.solvers.survey import Survey
 
 #: Cohesion counts clusters, so clusterings that differ by less than this hold the same ones.
 _COHESION_MARGIN = 0.25
+_RANDOM_STARTS = 4
 
 
 def final_centres(
@@ -23,7 +24,11 @@ def final_centres(
     k-means counts samples. `F` and `labels` belong to the watched rows.
     """
     c = survey.shape.n_clusters
-    offers = [find_centres(F, c, seed), pivot_centres(F, c), follow_labels(F, labels)[1]]
+    offers = [
+        find_centres(F, c, seed, _RANDOM_STARTS),
+        pivot_centres(F, c),
+        follow_labels(F, labels)[1],
+    ]
     offered = np.full((survey.shape.n, len(offers)), -1, np.int32)
     offered[survey.watched] = np.column_stack([assign(F, centres)[0] for centres in offers])
     reads: dict[str, Source] = {"S": engine.field(graphs, "S"), "labels": ArraySource(offered)}

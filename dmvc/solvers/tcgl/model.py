@@ -46,6 +46,8 @@ class Step:
     embedding: Embedding
     #: Turn the last T into FFT(J). None in the first iteration, where J = Z and Q = 0.
     filters: np.ndarray | None
+    #: Whether it ends after its S step, since no later S would use its Z.
+    final: bool
 
 
 @dataclass(frozen=True)
@@ -63,20 +65,20 @@ def placed(own: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 
 def advance(
-    problem: Problem, step: Step, G: Graphs, own: np.ndarray, last: Rows, keep: bool = True
+    problem: Problem, step: Step, G: Graphs, own: np.ndarray, last: Rows
 ) -> tuple[Rows, dict[str, np.ndarray]]:
     """Run the J, Q, S and Z updates on some rows.
 
     J and Q belong to the iteration before, but wait for the driver's filters. Returns the new
-    rows, without Z and T unless `keep`, and their shares of the sums that the driver needs.
+    rows, and their shares of the sums that the driver needs.
     """
     (n, n_views, _), m = G.columns.shape, len(problem.order)
     length, slices = problem.length, problem.length // 2 + 1
     # The FFT and the Gram sums both take four rows at a time.
     tile = min(4 * max(_TILE_CELLS // (4 * n_views * m), 1), n)
-    Z = np.empty((n if keep else tile, n_views, length), np.float32)
+    Z = np.empty((0 if step.final else n, n_views, length), np.float32)
     T = np.empty((len(Z), n_views, 2 * slices), np.float32)
-    S, spectrum = np.empty((tile, m), np.float32), np.empty_like(T[:tile])
+    S, spectrum = np.empty((tile, m), np.float32), np.empty((tile, n_views, 2 * slices), np.float32)
     multiplier = np.zeros((tile, 2, n_views, slices), np.float32)
     gram = np.zeros((2, n_views, n_views, slices))
     cross = np.zeros(gram.shape, np.float32)
@@ -95,21 +97,22 @@ def advance(
     )
     for start in range(0, n, tile):
         rows, size = slice(start, start + tile), min(tile, n - start)
-        out = rows if keep else slice(size)
-        if last.Z is None or last.T is None or step.filters is None:
+        if last.Z is None:
             Z_old = target = np.empty((size, n_views, length), np.float32)
             start_rows(G.columns[rows], G.weights[rows], problem.trust, Z_old)
         else:
-            Z_old = last.Z[rows]
+            Z_old = target = last.Z[rows]
+        if last.T is not None and step.filters is not None and not step.final:
             split_spectrum(last.T[rows], step.filters, problem.mu, spectrum, multiplier)
             target = fft.irfft(spectrum[:size].view(np.complex64), length)
         inputs = (G.columns[rows], G.weights[rows], own[rows], F[rows], Z_old, target)
-        update_rows(*inputs, *fixed, S, Z[out], sums)
-        join_spectrum(fft.rfft(Z[out]).view(np.float32), multiplier, T[out], gram, cross)
+        update_rows(*inputs, not step.final, *fixed, S, Z[rows], sums)
+        if not step.final:
+            join_spectrum(fft.rfft(Z[rows]).view(np.float32), multiplier, T[rows], gram, cross)
         entries.append(positive_entries(S[:size]))
     counts, indices, values = map(np.concatenate, zip(*entries, strict=True))
     consensus = csr_from_counts(counts, indices, values, m)
-    new = Rows(consensus, Z, T) if keep else Rows(consensus)
+    new = Rows(consensus) if step.final else Rows(consensus, Z, T)
     return new, {"sums": sums, "gram": gram, "cross": cross.astype(np.float64)}
 
 

@@ -56,6 +56,8 @@ def needs(shape: Shape, settings: Settings) -> Needs:
     embedding_sum = 8 * m * m if m < n else 8 * m * (3 * c + 16)
     step = m * 2 * F_row + slice_sums // 4
     eigensolver = 8 * embedding_sum if m == n else 3 * embedding_sum + shape.watched * 2 * S_row
+    # Two generations of Z and T coexist, but the last iterations write less.
+    tensors = min(settings.max_iter, 4) if settings.max_iter > 2 else 1
     calibration = (4 * V + 24) * shape.calibrating**2
     return Needs(
         n_rows=n,
@@ -63,6 +65,7 @@ def needs(shape: Shape, settings: Settings) -> Needs:
         per_task=4 * (slice_sums + embedding_sum) + TILE_ROWS * m * (16 + 4 * V),
         shared=shape.column_bytes + (settings.max_iter + 1) * step,
         driver=shape.driver_bytes + max(eigensolver, 8 * min(m, MOST_WARD_ROWS) ** 2, calibration),
-        state=n * (2 * tensor_row + 2 * S_row + 2 * graph_row) + shape.n_input * (S_row + F_row),
+        state=n * (tensors * tensor_row // 2 + 2 * S_row + 2 * graph_row)
+        + shape.n_input * (S_row + F_row),
         advice="lower n_anchors" + (" or max_fit_rows" if m < n else ""),
     )

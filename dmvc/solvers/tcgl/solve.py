@@ -39,12 +39,15 @@ class Iterate:
     rho: float
     filters: np.ndarray | None
     record: dict
+    #: The objective's tensor term.
+    low_rank: float = 0.0
     converged: bool = False
 
-    @property
-    def next_step(self) -> Step:
+    def next_step(self, final: bool) -> Step:
         """What the next iteration is handed."""
-        return Step(self.alpha, self.rho, self.embedded.embedding, self.filters)
+        return Step(
+            self.alpha, self.rho, self.embedded.embedding, None if final else self.filters, final
+        )
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,18 @@ class Loop:
         stage, tally = self.run_pass(last, t)
         sums, length = tally["sums"], problem.length
 
-        gram, beta = complete_gram(tally["gram"]), settings.beta * self.start.scale
-        J = slice_shrinkage(gram, length, beta / last.rho, settings.singular_weights)
-        own = placed(survey.own, problem.order)
-        embedded = embed(self.engine, survey, stage, own, tally, last.embedded.eigenvectors)
+        filters, low_rank, residual = None, last.low_rank, last.record.get("residual", 0.0)
+        if t < settings.max_iter:
+            gram, beta = complete_gram(tally["gram"]), settings.beta * self.start.scale
+            J = slice_shrinkage(gram, length, beta / last.rho, settings.singular_weights)
+            filters, low_rank = J.filters, beta * J.norm / length
+            squares = sums[terms.COMPLETED_SQUARES].sum()
+            residual = shrinkage_gap(gram, tally["cross"], filters, squares, length)
+        own, rough = (
+            placed(survey.own, problem.order),
+            t < min(_FEWEST_ITERATIONS, settings.max_iter),
+        )
+        embedded = embed(self.engine, survey, stage, own, tally, last.embedded.eigenvectors, rough)
         mean_gaps = sums[terms.OBSERVED_DISAGREEMENT] / tally["observed"]
         alpha = problem.trust / np.maximum(mean_gaps, 1e-12)
         alpha /= alpha.sum()
@@ -85,36 +96,34 @@ class Loop:
             + problem.kappa * sums[terms.INFIDELITY].sum()
             + problem.lambda1 * sums[terms.CONSENSUS_SQUARES, 0]
             + problem.lambda2 * sums[terms.SPREAD, 0]
-            + beta * J.norm / length
+            + low_rank
         )
-        squares = sums[terms.COMPLETED_SQUARES].sum()
         record = {
             "iteration": t,
             "objective": float(objective),
-            "residual": shrinkage_gap(gram, tally["cross"], J.filters, squares, length),
+            "residual": residual,
             "labels_changed": changed,
             "penalty": last.rho,
         }
         converged = t >= _FEWEST_ITERATIONS and changed < settings.tol
         rho = min(settings.mu * last.rho, 1e6)
-        return Iterate(stage, embedded, labels, alpha, rho, J.filters, record, converged)
+        return Iterate(stage, embedded, labels, alpha, rho, filters, record, low_rank, converged)
 
     def run_pass(self, last: Iterate, t: int) -> tuple[Stage, Tally]:
         """Run the row updates of iteration t, and return their stage and sums."""
         engine, survey, problem = self.engine, self.survey, self.start.problem
         n, m, V = survey.shape.n, survey.shape.m, survey.shape.n_views
         fields = {"S": Field([m], sparse=True)}
-        if keep := t < self.settings.max_iter:
-            fields |= {
-                "Z": Field([V, problem.length]),
-                "T": Field([V, problem.length // 2 * 2 + 2]),
-            }
+        if t < self.settings.max_iter:
+            fields["Z"] = Field([V, problem.length])
+        if t < self.settings.max_iter - 1:
+            fields["T"] = Field([V, problem.length // 2 * 2 + 2])
         stage = engine.new_stage(f"iteration-{t}", n, fields)
         reads = graph_sources(engine, self.start.stage)
         if t > 1:
-            reads |= {name: engine.field(last.stage, name) for name in ("S", "Z", "T")}
+            reads |= {name: engine.field(last.stage, name) for name in last.stage.fields}
         reads |= {"own": ArraySource(survey.own), "watch": ArraySource(survey.watch)}
-        shared = (problem, last.next_step, keep, m == n)
+        shared = (problem, last.next_step(t == self.settings.max_iter), m == n)
         return stage, engine.run(f"iteration {t}", _pass, shared, range(n), reads, stage)
 
 
@@ -136,7 +145,7 @@ def solve(engine: Engine, survey: Survey, settings: Settings) -> Solution:
     else:
         last = replace(last, embedded=start.embedded)
         problem = replace(problem, order=np.arange(survey.shape.m))
-    F, steps = last.embedded.watched, [each.next_step for each in earlier]
+    F, steps = last.embedded.watched, [each.next_step(each is earlier[-1]) for each in earlier]
     if settings.safeguards:
         centres = final_centres(engine, survey, start.stage, F, last.labels, settings.seed)
     else:
@@ -146,7 +155,7 @@ def solve(engine: Engine, survey: Survey, settings: Settings) -> Solution:
 
 
 def _pass(
-    shared: tuple[Problem, Step, bool, bool],
+    shared: tuple[Problem, Step, bool],
     columns: np.ndarray,
     weights: np.ndarray,
     own: np.ndarray,
@@ -155,10 +164,10 @@ def _pass(
     Z: np.ndarray | None = None,
     T: np.ndarray | None = None,
 ) -> tuple[dict[str, Matrix], Tally]:
-    problem, step, keep, square = shared
+    problem, step, square = shared
     rank = np.argsort(problem.order)
     G = Graphs(columns, weights).renumbered(rank)
     last = Rows(G.mean(len(rank), problem.trust) if S is None else S, Z, T)
-    new, sums = advance(problem, step, G, placed(own, problem.order), last, keep)
+    new, sums = advance(problem, step, G, placed(own, problem.order), last)
     observed = {"observed": (weights[:, :, 0] > 0).sum(axis=0)}
     return vars(new), sums | observed | graph_tally(new.S, watch, square)

@@ -62,7 +62,7 @@ def make_start(engine: Engine, survey: Survey, settings: Settings) -> Start:
     reads |= {"own": ArraySource(survey.own), "watch": ArraySource(survey.watch)}
     shared = (columns, recipe, shape.m == shape.n)
     tally = engine.run("building graphs", _graphs, shared, range(shape.n), reads, stage)
-    embedded = embed(engine, survey, stage, survey.own, tally)
+    embedded = embed(engine, survey, stage, survey.own, tally, rough=settings.max_iter > 0)
 
     learned = settings.order == "learned"
     order = ward_order(embedded.embedding.columns) if learned else np.argsort(columns.rows)
