@@ -91,12 +91,13 @@ class CISCAL(MultiViewClustering):
         The first penalty of the augmented Lagrangian (mu), and its factor per iteration (kappa).
     max_iter : int
         The most steps of a round, or the most iterations of "alm".
-    tol : float
-        A round ends once a step is this small beside the very first. "alm" stops once the change
+    tol : float or "auto"
+        The last round ends once a step is this small beside the very first. "alm" stops once the change
         in the coefficients, and their distance from their copy, are this small beside them.
+        "auto" is 0.001, or 0.01 with anchors.
     safeguards : bool
         Clip outlying cells, and fit repeated rows once.
-    min_anchor_views, max_fit_rows, preprocess, max_features, random_state
+    min_anchor_views, max_fit_rows, preprocess, max_features, learn_metric, random_state
         As in `dmvc.TCGL`.
     executor, memory, store, resume, n_threads
         Where the fit runs, as in `dmvc.TCGL`.
@@ -161,12 +162,13 @@ class CISCAL(MultiViewClustering):
         penalty: float = 1.0,
         penalty_growth: float = 1.2,
         max_iter: int = 300,
-        tol: float = 1e-3,
+        tol: float | str = "auto",
         safeguards: bool = True,
         min_anchor_views: int = 1,
         max_fit_rows: int | None = 200_000,
         preprocess: Any = "auto",
         max_features: int | None = None,
+        learn_metric: bool = False,
         random_state: Any = 0,
         executor: str = "auto",
         memory: str | int | None = None,
@@ -198,6 +200,7 @@ class CISCAL(MultiViewClustering):
         self.max_fit_rows = max_fit_rows
         self.preprocess = preprocess
         self.max_features = max_features
+        self.learn_metric = learn_metric
         self.random_state = random_state
         self.executor = executor
         self.memory = memory
@@ -275,7 +278,8 @@ class CISCAL(MultiViewClustering):
 
     def _sampling(self, data: Dataset, schema: Schema, chosen: int | None = None) -> Sampling:
         """Ask the survey for the hubs, which the anchors are then made from."""
-        sampling = super()._sampling(data, schema, chosen)
+        learns = choice("learn_metric", self.learn_metric, (True, False))
+        sampling = replace(super()._sampling(data, schema, chosen), learn_metric=learns)
         if sampling.n_anchors is None or self.solver == "alm":
             return replace(sampling, n_anchors=None)
         return replace(sampling, n_anchors=max(_HUBS, _HUBS_PER_ANCHOR * sampling.n_anchors))
@@ -305,16 +309,18 @@ class CISCAL(MultiViewClustering):
         if solver == "alm" and (self.n_anchors not in ("auto", "all", None) or shape.m < shape.n):
             raise InputError("solver='alm' has no anchors: leave n_anchors and min_anchor_views")
         rounds = whole("n_rounds", self.n_rounds, 1)
+        anchors = None if solver == "alm" else self._anchor_count(shape)
+        tol = (1e-2 if anchors else 1e-3) if self.tol == "auto" else self.tol
         return Settings(
             solver=solver,
-            anchors=None if solver == "alm" else self._anchor_count(shape),
+            anchors=anchors,
             terms=terms,
             graph=self._graph(),
             rounds=rounds if terms.gamma else 1,
             mu=number("penalty", self.penalty, 1e-6),
             kappa=number("penalty_growth", self.penalty_growth, 1, 100),
             max_iter=whole("max_iter", self.max_iter, 1),
-            tol=number("tol", self.tol, 0, 1),
+            tol=number("tol", tol, 0, 1),
             seed=seed,
         )
 

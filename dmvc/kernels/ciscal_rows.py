@@ -11,8 +11,8 @@ from dmvc.kernels.compiled import kernel
 
 _MOST_SWEEPS = 200
 _MOST_REWEIGHTINGS = 30
-#: A row is solved once no coefficient moves by more than this share of the largest.
-_ROW_TOLERANCE = 1e-3
+#: A row starts from its neighbours' mean, less the coefficients under this share of the largest.
+_SMALLEST_START = 0.02
 _STRIP = 16
 
 
@@ -109,6 +109,7 @@ def solve_rows(
     beta: float,
     gamma: float,
     costs: np.ndarray,
+    tol: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Find each sample's coefficients z >= 0 and corrections, given those of its neighbours.
 
@@ -126,6 +127,8 @@ def solve_rows(
         The coefficients and the embedding of each possible neighbour.
     atoms_t : array (k, m)
         The embedding of the atoms.
+    tol : float
+        A row is solved once no coefficient moves by more than this share of the largest.
 
     Returns
     -------
@@ -137,7 +140,10 @@ def solve_rows(
     pull, cost, slope, scratch = np.empty((4, m), np.float32)
     place, moments = np.empty(places.shape[1], np.float32), np.zeros((3, n_views))
     w, last_e, last_w = np.empty((3, n_views))
-    for i in range(n_rows):
+    H, weighed = np.empty((m, m), np.float32), np.full(n_views, -1.0)
+    # Rows with the same views follow each other, and so share H.
+    patterns = (observed * np.sqrt(np.arange(n_views) + np.pi)).sum(axis=1)
+    for i in np.argsort(patterns):
         z, e = Z[i], E[i]
         degree = gather(columns[i], weights[i], hubs, pull)
         gather(columns[i], weights[i], places, place)
@@ -145,8 +151,9 @@ def solve_rows(
         length = np.sqrt(_dot(place, place)) + 1e-30
         for p in range(len(place)):
             _add(cost, -gamma * place[p] / length, atoms_t[p])
+        least, share = _SMALLEST_START * max(pull.max(), 0), np.float32(1 / max(degree, 1e-30))
         for j in range(m):
-            z[j] = max(pull[j], np.float32(0)) * np.float32(1 / max(degree, 1e-30))
+            z[j] = pull[j] * share if pull[j] > least else 0
         for v in range(n_views):
             w[v], moments[0, v] = observed[i, v], squares[i, v]
         for _ in range(_MOST_REWEIGHTINGS):
@@ -154,7 +161,8 @@ def solve_rows(
                 slope[j] = np.float32(beta) * pull[j] - np.float32(0.5) * cost[j]
             for v in range(n_views):
                 _add(slope, w[v] * (1 - e[v]), K[i, v])
-            quadratic = _descend(z, slope, grams, w, beta * degree, scratch)
+            _weigh(grams, w, H, weighed)
+            quadratic = _descend(z, slope, H, np.float32(beta * degree), tol, scratch)
             for v in range(n_views):
                 moments[1, v], last_e[v], last_w[v] = _dot(z, K[i, v]), e[v], w[v]
                 if costs[2] > 0 and observed[i, v]:
@@ -164,59 +172,61 @@ def solve_rows(
             for v in range(n_views):
                 moved = max(moved, abs(e[v] - last_e[v]), abs(w[v] - last_w[v]))
                 values[i] += (w[v] - last_w[v]) * moments[2, v]
-            if moved < _ROW_TOLERANCE:
+            if moved <= tol:
                 break
         values[i] += _dot(z, cost)
     return Z, E, values
 
 
 @kernel
-def _descend(
-    z: np.ndarray,
-    target: np.ndarray,
-    grams: np.ndarray,
-    w: np.ndarray,
-    ridge: float,
-    slope: np.ndarray,
-) -> float:
-    """Minimise z H z' - 2 z.target over z >= 0 by coordinates, and return z H z'.
-
-    H is ridge I + sum_v w_v G_v, taken as the total plus the views whose weight is not 1.
-    """
-    m, total = len(z), len(w)
-    for j in range(m):
-        slope[j] = target[j] - np.float32(ridge) * z[j]
-    for j in range(m):
-        if z[j] > 0:
-            _move(slope, z[j], grams, j, w)
-    for _ in range(_MOST_SWEEPS):
-        largest = moved = np.float32(0)
-        for j in range(m):
-            if z[j] == 0 and slope[j] <= 0:
-                continue
-            curvature = ridge + grams[j, total, j]
-            for v in range(total):
-                curvature += (w[v] - 1) * grams[j, v, j]
-            change = max(slope[j] * np.float32(1 / max(curvature, 1e-4)), -z[j])
-            z[j] += change
-            slope[j] -= np.float32(ridge) * change
-            _move(slope, change, grams, j, w)
-            largest, moved = max(largest, z[j]), max(moved, abs(change))
-        if moved <= _ROW_TOLERANCE * largest:
-            break
-    return _dot(z, target) - _dot(z, slope)
+def _weigh(grams: np.ndarray, w: np.ndarray, H: np.ndarray, weighed: np.ndarray) -> None:
+    """Make H the sum of w_v G_v, unless it was last `weighed` with these very weights."""
+    changed = False
+    for v in range(len(w)):
+        changed |= w[v] != weighed[v]
+        weighed[v] = w[v]
+    if changed:
+        H[:] = 0
+        for j in range(len(H)):
+            for v in range(len(w)):
+                _add(H[j], w[v], grams[j, v])
 
 
 @kernel
-def _move(slope: np.ndarray, change: float, grams: np.ndarray, j: int, w: np.ndarray) -> None:
-    total, factor = len(w), np.float32(change)
-    for p in range(len(slope)):
-        slope[p] -= factor * grams[j, total, p]
-    for v in range(total):
-        if w[v] != 1:
-            factor = np.float32(change * (w[v] - 1))
-            for p in range(len(slope)):
-                slope[p] -= factor * grams[j, v, p]
+def _descend(
+    z: np.ndarray,
+    target: np.ndarray,
+    H: np.ndarray,
+    ridge: np.float32,
+    tol: float,
+    slope: np.ndarray,
+) -> float:
+    """Minimise z (H + ridge I) z' - 2 z.target over z >= 0, and return the first term.
+
+    This is coordinate descent from the given z. `slope` is room for target - z H.
+    """
+    m, zero = len(z), np.float32(0)
+    for p in range(m):
+        slope[p] = target[p]
+    for j in range(m):
+        value = z[j]
+        if value > 0:
+            for p in range(m):
+                slope[p] -= value * H[j, p]
+    for _ in range(_MOST_SWEEPS):
+        largest = moved = zero
+        for j in range(m):
+            value = z[j]
+            if value > 0 or slope[j] > 0:
+                change = (slope[j] - ridge * value) / max(H[j, j] + ridge, np.float32(1e-6))
+                change = max(change, -value)
+                z[j] = value + change
+                for p in range(m):
+                    slope[p] -= change * H[j, p]
+                largest, moved = max(largest, value + change), max(moved, abs(change))
+        if moved <= tol * largest:
+            break
+    return _dot(z, target) - _dot(z, slope) + ridge * _dot(z, z)
 
 
 @kernel

@@ -121,7 +121,9 @@ class Anchored:
         places = unit_rows(leg.U @ leg.projector)
         embedding = Embedding(places[atoms.hubs], leg.projector)
         hubs = as_sparse(leg.U)
-        return CISCALModel(terms, graph, atoms, self.walk, hubs, leg.guide, embedding, places)
+        return CISCALModel(
+            terms, self.settings.tol, graph, atoms, self.walk, hubs, leg.guide, embedding, places
+        )
 
     def write_rows(self, leg: Leg) -> "_Result":
         """Store every sample's account, and find the centres of the watched ones."""
@@ -136,7 +138,9 @@ class Anchored:
 
     def _step(self, leg: Leg, grams: np.ndarray) -> tuple[Leg, Tally]:
         terms, hops = self.settings.terms, self.settings.graph.hops
-        problem = RowProblem.of(terms, grams, leg.ahead, leg.guide, self.walk, hops)
+        problem = RowProblem.of(
+            terms, self.settings.tol, grams, leg.ahead, leg.guide, self.walk, hops
+        )
         label, rows = f"round {leg.pace.round}", range(self.survey.shape.n)
         tally = self.engine.run(label, _pass, problem, rows, self._stored(leg))
         totals, degrees = (spread(self.walk.T, hops, tally[key]) for key in ("totals", "degrees"))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.kernels.ciscal_terms import adaptive_loss, adaptive_weight
-from dmvc.kernels.matrices import Matrix, to_dense, unit_rows
+from dmvc.kernels.matrices import Matrix, to_dense, transposed, unit_rows
 from dmvc.kernels.similarity import cosines
 from dmvc.solvers.columns import Columns
 
@@ -55,7 +55,7 @@ class Atoms:
 
     def rows(self, v: int, some: slice = slice(None)) -> Matrix:
         """Return some atoms as rows of one view."""
-        return _turned(self.features_t[v][:, some])
+        return transposed(self.features_t[v][:, some])
 
     def weighted(self, v: int, rows: Matrix) -> Matrix:
         """Return rows of one view with each feature multiplied by its weight."""
@@ -90,12 +90,12 @@ def filled_hubs(columns: Columns, A: sparse.csr_array) -> Atoms:
             filled.append(features_t)
             continue
         mix = sparse.diags_array(1.0 - present) @ A + sparse.diags_array(present.astype(float))
-        rows = sparse.csr_array(mix) @ _turned(features_t)
+        rows = sparse.csr_array(mix) @ transposed(features_t)
         # A hub whose neighbours all lack the view gets the view's mean.
         if (alone := mix @ present == 0).any():
             mean = sparse.csr_array(features_t.sum(axis=1)[None, :])
             rows = rows + sparse.csr_array(alone[:, None].astype(float)) @ mean
-        filled.append(_turned(unit_rows(rows)))
+        filled.append(transposed(unit_rows(rows)))
     return Atoms(filled, np.arange(len(columns.rows)))
 
 
@@ -112,10 +112,5 @@ def anchor_atoms(hubs: Atoms, count: int) -> Atoms:
         ranking = np.lexsort((-closeness[everyone, group], group))
         chosen = ranking[np.searchsorted(group[ranking], np.arange(count))]
         members = sparse.csr_array((np.ones(len(group)), (group, everyone)))
-        centres = [_turned(unit_rows(members @ rows)) for rows in views]
+        centres = [transposed(unit_rows(members @ rows)) for rows in views]
     return Atoms(centres, chosen)
-
-
-def _turned(matrix: Matrix) -> Matrix:
-    turn = sparse.csr_array if sparse.issparse(matrix) else np.ascontiguousarray
-    return turn(matrix.T)

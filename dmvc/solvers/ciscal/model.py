@@ -17,6 +17,9 @@ from dmvc.solvers.ciscal.links import flat, link, spread
 from dmvc.solvers.ciscal.settings import GraphSettings, Terms
 from dmvc.solvers.columns import Columns
 
+#: Rows are solved in float32, whose rounding would keep a finer tolerance from being met.
+_FINEST_TOLERANCE = 1e-6
+
 
 @dataclass(frozen=True)
 class Guide:
@@ -31,6 +34,7 @@ class RowProblem:
     """All that a sample needs of the others to find its own coefficients."""
 
     terms: Terms
+    tol: float
     grams: np.ndarray
     hubs: np.ndarray
     guide: Guide | None
@@ -39,6 +43,7 @@ class RowProblem:
     def of(
         cls,
         terms: Terms,
+        tol: float,
         grams: np.ndarray,
         hubs: np.ndarray,
         guide: Guide | None,
@@ -48,7 +53,7 @@ class RowProblem:
         """Return the problem in which a link to a hub reaches `hops` links far."""
         if guide is not None:
             guide = Guide(spread(walk, hops, guide.hubs), guide.atoms)
-        return cls(terms, grams, spread(walk, hops, hubs), guide)
+        return cls(terms, tol, grams, spread(walk, hops, hubs), guide)
 
     def solve(
         self, K: np.ndarray, squares: np.ndarray, mask: np.ndarray, links: Graphs
@@ -67,6 +72,7 @@ class RowProblem:
             self.terms.beta,
             gamma,
             self.terms.costs,
+            max(self.tol, _FINEST_TOLERANCE),
         )
 
 
@@ -90,6 +96,7 @@ class CISCALModel:
     """The atoms, the hubs' coefficients and the embedding. A fitted row gets its fitted result."""
 
     terms: Terms
+    tol: float
     graph: GraphSettings
     atoms: Atoms
     walk: sparse.csr_array
@@ -113,7 +120,9 @@ class CISCALModel:
     def problem(self) -> RowProblem:
         """What a sample that is no atom solves."""
         hubs, grams = self.hubs.toarray(), self.atoms.grams()
-        return RowProblem.of(self.terms, grams, hubs, self.guide, self.walk, self.graph.hops)
+        return RowProblem.of(
+            self.terms, self.tol, grams, hubs, self.guide, self.walk, self.graph.hops
+        )
 
     def rows(
         self, columns: Columns, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray

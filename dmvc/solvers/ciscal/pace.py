@@ -31,7 +31,11 @@ class Pace:
         unit, steps = self.unit or length, self.steps + 1
         residual = length / unit if unit else 0.0
         theta = 1.0 if uphill else _next_theta(self.theta)
-        settled = residual <= settings.tol or steps >= settings.max_iter
+        tol = settings.tol
+        if self.round < settings.rounds:
+            # An early round only has to give the next one its embedding.
+            tol = max(tol, min(10 * tol, 0.01))
+        settled = residual <= tol or steps >= settings.max_iter
         return Pace(self.round, steps, self.all_steps + 1, theta, unit, residual, settled)
 
     def may_reweigh(self, settings: Settings) -> bool:

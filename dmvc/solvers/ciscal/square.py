@@ -125,6 +125,7 @@ class Square:
         rows = account(C, corrections, self.links, F)
         model = CISCALModel(
             settings.terms,
+            settings.tol,
             settings.graph,
             self.atoms.under(metric),
             walk_of(self.links),
