@@ -1,6 +1,7 @@
 """The CISCAL estimator."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -13,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from dmvc.blocks.engine import Engine
 from dmvc.blocks.planning import Needs
 from dmvc.data.dataset import Dataset
-from dmvc.errors import InputError, ResourceError
+from dmvc.errors import DataWarning, InputError, ResourceError
 from dmvc.estimators.base import MultiViewClustering
 from dmvc.estimators.parameters import choice, number, whole
 from dmvc.estimators.schema import Schema
@@ -290,7 +291,11 @@ class CISCAL(MultiViewClustering):
     def _solve(self, engine: Engine, survey: Survey, seed: int) -> Solution:
         settings = self._settings(survey.shape, seed)
         solver = alm if settings.solver == "alm" else anchored if settings.anchors else gradient
-        return solver.solve(engine, survey, settings)
+        solution = solver.solve(engine, survey, settings)
+        if solver is not alm and 0 < settings.tol < (reached := solution.history[-1]["residual"]):
+            message = f"the solver used up max_iter with a residual of {reached:.2g}, above tol"
+            warnings.warn(message, DataWarning, stacklevel=2)
+        return solution
 
     def _set_fitted(
         self, engine: Engine, survey: Survey, solution: Solution, schema: Schema, mask: np.ndarray
@@ -301,6 +306,14 @@ class CISCAL(MultiViewClustering):
         )
         self.corrections_ = np.zeros(mask.shape, np.float32)
         self.corrections_[:, survey.columns.views] = found
+        unshared = (np.diff(self.affinity_.indptr) == 0) & (self.labels_ >= 0)
+        if count := int(unshared.sum()):
+            warnings.warn(
+                f"{count} samples have no shared coefficient, so their labels mean nothing; if "
+                "they are many, raise correction_weight or lower cluster_weight",
+                DataWarning,
+                stacklevel=2,
+            )
 
     def _settings(self, shape: Shape, seed: int) -> Settings:
         solver, terms = choice("solver", self.solver, ("gradient", "alm")), self._terms()
@@ -328,7 +341,7 @@ class CISCAL(MultiViewClustering):
         """Return the number of anchors, or None if every sample is rebuilt from the others."""
         wanted = shape.n if self.n_anchors in ("all", None) else self.n_anchors
         if wanted == "auto":
-            few = shape.n <= self._all_columns_up_to
+            few = shape.m == shape.n <= self._all_columns_up_to
             wanted = shape.n if few else self._auto_anchors(shape.n_clusters)
         return None if shape.m == shape.n <= int(wanted) else min(int(wanted), shape.m)
 

@@ -226,7 +226,7 @@ def _descend(
                 largest, moved = max(largest, value + change), max(moved, abs(change))
         if moved <= tol * largest:
             break
-    return _dot(z, target) - _dot(z, slope) + ridge * _dot(z, z)
+    return _dot(z, target) - _dot(z, slope) + np.float64(ridge) * _dot(z, z)
 
 
 @kernel

@@ -26,7 +26,9 @@ def planted(n=60, rate=0.0, noise=1.0, seed=0):
 
 def fit(data, n_clusters=3, **parameters):
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the clusters follow|the solver works on")
+        warnings.filterwarnings(
+            "ignore", "the clusters follow|the solver works on|the solver used up"
+        )
         return CISCAL(n_clusters, **({"n_threads": 1} | parameters)).fit(data)
 
 

@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 import dmvc
 from dmvc.estimators import ciscal
+from dmvc.trials.masks import random_mask
 from dmvc.trials.metrics import score
 from tests.ciscal.problems import FORMS, Inside, fit, planted
 
@@ -52,7 +53,7 @@ def test_samples_with_a_swapped_view_disagree_most(form, max_fit_rows):
 def test_a_swapped_view_gets_the_largest_correction():
     data = planted(120)
     data.views[1][3] = data.views[1][51]
-    corrections = fit(data, correction_weight=0.4).corrections_
+    corrections = fit(data, correction_weight=0.2).corrections_
     assert np.unravel_index(corrections.argmax(), corrections.shape) == (3, 1)
 
 
@@ -76,7 +77,7 @@ def test_the_parts_of_a_reconstruction_add_up(form):
 @EVERY_FORM
 def test_a_missing_view_is_rebuilt_like_the_true_one(form):
     data = planted(90, 0.3, noise=0.5)
-    rebuilt = next(iter(fit(data, learn_metric=False, **form).reconstruct(data).values()))
+    rebuilt = next(iter(fit(data, **form).reconstruct(data).values()))
     truth = (data.views[0] - data.views[0].mean(axis=0)) / data.views[0].std(axis=0)
     hidden = ~data.mask[:, 0]
     assert np.corrcoef(rebuilt[hidden].ravel(), truth[hidden].ravel())[0, 1] > 0.8
@@ -87,7 +88,7 @@ def test_sparse_and_dense_counts_give_the_same(form):
     random, labels = np.random.default_rng(0), np.arange(60) % 3
     views = [random.poisson(0.02 + 0.5 * (labels[:, None] == np.arange(90) % 3)) for _ in "ab"]
     views[0][5] = 0
-    mask = dmvc.trials.masks.random_mask(60, 2, 0.2, 0)
+    mask = random_mask(60, 2, 0.2, 0)
     models = [
         fit(dmvc.Dataset(list(map(kind, views)), mask=mask), loss="feature", **form)
         for kind in (np.array, sparse.csr_array)
@@ -131,6 +132,21 @@ def test_extremes_give_finite_results(form, n, k, changes):
     assert model.labels_.min() == 0
     for values in (model.embedding_, model.affinity_.data, model.corrections_, model.confidence_):
         assert np.isfinite(values).all()
+
+
+def test_an_unfinished_or_empty_solution_warns():
+    with pytest.warns(dmvc.DataWarning, match="used up max_iter"):
+        dmvc.CISCAL(3, max_iter=1).fit(planted())
+    with pytest.warns(dmvc.DataWarning) as caught:
+        dmvc.CISCAL(3, correction_weight=0).fit(planted())
+    assert any("60 samples have no shared coefficient" in str(each.message) for each in caught)
+
+
+def test_anchors_can_be_kept_to_samples_with_several_views():
+    data = planted(300, 0.4)
+    model = fit(data, min_anchor_views=2)
+    assert data.mask[model.anchor_indices_].sum(axis=1).min() == 2
+    assert score(data.labels, model.labels_)["acc"] > 0.98
 
 
 @pytest.mark.parametrize(

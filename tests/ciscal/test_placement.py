@@ -1,6 +1,7 @@
 """A result depends on the data and the seed alone, and outlives its run."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -90,6 +91,20 @@ def test_with_anchors_the_plan_is_linear_and_fits_a_small_budget():
     large, small = model.plan(views), model.plan([view[:40_000] for view in views])
     assert large.state_bytes == 10 * small.state_bytes
     assert large.memory_bytes < 1e9 and not large.fits_in_memory
+
+
+@pytest.mark.parametrize(("form", "n"), [("square", 500), ("anchors", 2500), ("alm", 250)])
+def test_a_fit_stays_within_its_plan(form, n):
+    data = planted(n, 0.3)
+    parameters = FORMS[form] | {"max_iter": 2, "n_rounds": 2, "loss": "feature"}
+    plan = fit(planted(rate=0.3), **parameters).plan(data)
+    tracemalloc.start()
+    try:
+        fit(data, **parameters)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < plan.memory_bytes + plan.state_bytes < 6 * peak
 
 
 def test_the_command_line(run_dmvc, tmp_path):

@@ -67,8 +67,8 @@ def flat(links: Graphs) -> tuple[np.ndarray, np.ndarray]:
 
 def walk_of(hubs: Graphs) -> sparse.csr_array:
     """Return the chances of one step along the hubs' links in any view."""
-    total = sum(hubs.view(v, len(hubs.columns)) for v in range(hubs.columns.shape[1]))
-    degrees = np.maximum(total.sum(axis=1), 1e-30)  # type: ignore[attr-defined]
+    total: Matrix = sum(hubs.view(v, len(hubs.columns)) for v in range(hubs.columns.shape[1]))
+    degrees = np.maximum(total.sum(axis=1), 1e-30)
     return sparse.csr_array(sparse.diags_array(1 / degrees) @ total)
 
 

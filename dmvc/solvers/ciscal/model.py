@@ -62,13 +62,19 @@ class RowProblem:
         n_hubs, m = self.hubs.shape
         guide = self.guide or Guide(np.zeros((n_hubs, 1)), np.zeros((m, 1)))
         gamma = self.terms.gamma * mask.shape[1] if self.guide else 0.0
-        tables = (self.grams, self.hubs, guide.hubs, guide.atoms.T)
+        hubs, places, atoms_t = (
+            np.ascontiguousarray(each, np.float32)
+            for each in (self.hubs, guide.hubs, guide.atoms.T)
+        )
         return solve_rows(
             K,
             squares,
             np.ascontiguousarray(mask),
             *flat(links),
-            *(np.ascontiguousarray(table, np.float32) for table in tables),  # type: ignore[call-arg]
+            self.grams,
+            hubs,
+            places,
+            atoms_t,
             self.terms.beta,
             gamma,
             self.terms.costs,

@@ -18,7 +18,7 @@ def sample_scores(
     engine: Engine, survey: Survey, model: CISCALModel, stage: Stage
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return every input row's corrections and disagreement. `stage` has the fitted rows'."""
-    census, others = survey.census, survey.census.mask.any(axis=1)
+    census, others = survey.census, survey.census.mask.sum(axis=1) > 0
     others[survey.rows] = False
     scores = {
         "corrections": np.zeros(census.mask.shape, np.float32),
