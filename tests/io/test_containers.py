@@ -110,7 +110,7 @@ def whole_files():
         "d.csv.gz": frame.to_csv,
         "d.xlsx": frame.to_excel,
         "d.parquet": frame.to_parquet,
-        "d.rds": lambda path: pytest.importorskip("rdata").write_rds(path, {"a": frame}),
+        "d.rds": lambda path: pytest.importorskip("rdata").write_rds(path, {"a": WIDE}),
     }
 
 

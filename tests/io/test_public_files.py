@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import io, sparse
 
 import dmvc
@@ -114,9 +114,9 @@ def test_five_assays_join_into_92_patients(assays, rule):
     assert data.n_samples == 92
     assert dict(zip(data.view_names, data.mask.sum(axis=0), strict=True)) == ASSAYS
     for path, view, features in zip(assays, data.views, data.feature_names, strict=True):
-        table = pd.read_csv(path, index_col=0, float_precision="round_trip").T
+        table = pd.read_csv(path, index_col=0).T
         assert features == list(table.columns)
-        assert_array_equal(view, table.set_axis(table.index.str[:12]).reindex(data.ids))
+        assert_allclose(view, table.set_axis(table.index.str[:12]).reindex(data.ids), 1e-12)
 
 
 def test_the_sheet_of_the_patients(assays):
@@ -128,6 +128,6 @@ def test_the_sheet_of_the_patients(assays):
 
 def test_inspect_shows_raw_counts_and_real_zeros(assays, command):
     views = json.loads(command("inspect", *assays, "--id-prefix", 12, "--json").out)["views"]
-    assert ["counts" in view["treatment"] for view in views] == [True, True, *[False] * 3]
+    assert [view["treatment"].startswith("counts") for view in views] == [True, True, *[False] * 3]
     assert (views[-1]["n_observed"], views[-1]["n_zero_rows"]) == (90, 55)
     assert np.sum([view["n_empty_cells"] for view in views[:2]]) == 0

@@ -164,8 +164,10 @@ def test_mudata(dense, study, layout):
     modalities = {name: anndata.AnnData(frame) for name, frame in study.frames().items()}
     for modality in modalities.values() if layout is not np.asarray else ():
         modality.X = layout(np.nan_to_num(modality.X))
-    both = mudata.MuData(modalities)
-    both.write("study.h5mu")
+    # Older versions of anndata cannot write the strings of pandas 3.
+    with pd.option_context("future.infer_string", False):
+        both = mudata.MuData(modalities)
+        both.write("study.h5mu")
     data = dmvc.load("study.h5mu")
     assert_same(data, study, dense, by_ids=True)
     assert data.ids.tolist() == both.obs_names.tolist()
