@@ -22,7 +22,9 @@ from dmvc.errors import InputError, RunError
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 30
 
-_LOCAL_SETTINGS = {
+# Dask keeps each connection's last thousand messages, with up to a megabyte of arrays in each.
+_NO_MESSAGE_LOG = {"distributed.admin.low-level-log-length": 0}
+_LOCAL_SETTINGS = _NO_MESSAGE_LOG | {
     # Dask's own threshold hands every temporary array back to the system, which is slow.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 * 2**20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
@@ -112,7 +114,8 @@ def reach(address: str, security: Security | None = None, seconds: float | None 
         raise InputError(f"TLS is asked for, but {address} is not a tls:// address")
     seconds = CONNECT_SECONDS if seconds is None else seconds
     try:
-        return Client(address, timeout=seconds, security=security, set_as_default=False)
+        with dask.config.set(_NO_MESSAGE_LOG):
+            return Client(address, timeout=seconds, security=security, set_as_default=False)
     except ValueError as error:
         raise InputError(
             f"{address!r} is no scheduler's address, such as tcp://host:8786: {error}"

@@ -6,12 +6,16 @@ import numpy as np
 
 from dmvc.data.dataset import Dataset
 from dmvc.errors import InputError
+from dmvc.io.masks import read_mask
+from dmvc.io.options import ReadOptions
 
 
 def read_masks(path: Path, data: Dataset) -> np.ndarray:
     """Return a file's masks as booleans of shape (n_masks, n_samples, n_views)."""
     if not path.is_file():
         raise InputError(f"there is no mask file {path}")
+    if path.suffix.lower() != ".npy":
+        return read_mask(str(path), data, ReadOptions())[None]
     try:
         masks = np.load(path, allow_pickle=False)
     except (ValueError, EOFError) as error:

@@ -107,3 +107,10 @@ def test_a_stack_has_a_mask_per_seed(tmp_path):
     assert np.array_equal(make_mask(DATA, f"file:{tmp_path}/folds.npy", seed=1), stack[1])
     with pytest.raises(InputError, match="seeds 0 to 1"):
         make_mask(DATA, f"file:{tmp_path}/folds.npy", seed=2)
+
+
+def test_a_mask_in_a_table_is_read_by_its_columns_names(tmp_path):
+    mask = random_mask(600, 3, 0.5, 0)
+    rows = [",".join(map(str, row)) for row in [DATA.view_names[::-1], *mask[:, ::-1].astype(int)]]
+    (tmp_path / "mask.csv").write_text("\n".join(rows))
+    assert np.array_equal(make_mask(DATA, f"file:{tmp_path}/mask.csv"), mask)

@@ -87,6 +87,17 @@ def test_neither_labels_nor_ids_reach_an_estimator():
     assert run([Nosy()], named).trials["acc"].notna().all()
 
 
+def test_batches_follow_their_rows():
+    from dmvc.trials.baselines import Concatenation
+
+    class ByBatch(Concatenation):
+        def fit(self, data):
+            self.labels_ = data.batches
+            return self
+
+    assert run([ByBatch()], DATA.replace(batches=DATA.labels)).summary["acc_mean"].item() == 1
+
+
 def test_samples_of_unknown_class_are_clustered_but_not_scored():
     labels = np.array(["a", "b", "c"], object)[DATA.labels]
     labels[::4] = None
