@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 _WHERE, _CLUSTER = "Where work runs", "A running Dask cluster"
 
 
-def _option(help: str, panel: str = _WHERE, **settings: Any) -> Any:
-    return typer.Option(help=help, rich_help_panel=panel, show_default=False, **settings)
+def _option(help: str, panel: str = _WHERE, flag: str = "", **settings: Any) -> Any:
+    flags = [flag] if flag else []
+    return typer.Option(*flags, help=help, rich_help_panel=panel, show_default=False, **settings)
 
 
 @dataclass
@@ -38,7 +39,9 @@ class Placement:
     store: Annotated[
         str | None, _option("Folder or URL (s3://...) for working state. Default: under OUT.")
     ] = None
-    resume: Annotated[bool, _option("Go on with the interrupted run in OUT.")] = False
+    resume: Annotated[bool, _option("Go on with the interrupted run in OUT.", flag="--resume")] = (
+        False
+    )
     scheduler: Annotated[
         str | None, _option("The scheduler's address, such as tcp://host:8786.", _CLUSTER)
     ] = None

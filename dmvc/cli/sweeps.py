@@ -72,7 +72,9 @@ class SweepOptions:
     data_dir: Annotated[
         Path | None, _option("Where the paths to data start (the sweep file's folder).")
     ] = None
-    retry_failed: Annotated[bool, _option("With --resume, run failed trials again.")] = False
+    retry_failed: Annotated[
+        bool, _option("With --resume, run failed trials again.", "--retry-failed")
+    ] = False
 
     def fields(self, default_methods: list[str] | None) -> dict[str, Any]:
         """Return the fields of a sweep, with None for those not given."""
