@@ -43,5 +43,7 @@ done
 control create namespace dmvc
 control label namespace dmvc pod-security.kubernetes.io/warn=restricted
 control create secret generic dmvc-tls --from-file="$scratch/tls/"{cert,key}.pem
-control apply --validate=strict --warnings-as-errors -k kubernetes
+apply=(apply --validate=strict --warnings-as-errors -k kubernetes)
+control "${apply[@]}" --selector 'app.kubernetes.io/component notin (run)'
+control "${apply[@]}"
 echo "Kubernetes: valid"

@@ -1,7 +1,7 @@
 # One run. With --resume, a pod that is evicted goes on from its last finished step.
 apiVersion: batch/v1
 kind: Job
-metadata: {name: dmvc-run}
+metadata: {name: dmvc-run, labels: {app.kubernetes.io/component: run}}
 spec:
   backoffLimit: 3
   template:

@@ -1,7 +1,5 @@
 # A scheduler, workers and one run. Set the image here, and the run's arguments in job.yaml.
-#   deploy/make-tls.sh tls
-#   kubectl create secret generic dmvc-tls --from-file=tls/cert.pem --from-file=tls/key.pem
-#   kubectl apply -k deploy/kubernetes
+# docs/deployment.md has the commands.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [cluster.yaml, job.yaml]

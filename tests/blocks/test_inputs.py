@@ -29,7 +29,7 @@ def test_dask_zarr_and_sparse_views(small_run, tmp_path, request, where):
     expected = small_run.estimator(executor="local").fit(held)
     model = small_run.estimator(
         executor=request.getfixturevalue("two_workers") if where == "dask" else "local",
-        memory="4MB" if where == "store" else None,
+        memory=small_run.memory if where == "store" else None,
     ).fit(lazy, mask=data.mask)
     assert np.array_equal(model.labels_, expected.labels_)
     assert model.confidence_ == pytest.approx(expected.confidence_, abs=2e-3)

@@ -33,7 +33,7 @@ def assert_as_local(work):
 
 @pytest.fixture
 def work(tmp_path):
-    dmvc.convert(blobs(n=200, k=10), tmp_path / "data.zarr")
+    dmvc.convert(blobs(n=200, k=10, noise=2), tmp_path / "data.zarr")
     return tmp_path
 
 
@@ -81,14 +81,13 @@ def test_the_job_that_dask_jobqueue_would_submit(tmp_path):
     with pytest.raises(SystemExit, match="make-tls"):
         recipe.make_cluster(asked)
     settings = dask.config.collect([str(make_tls(tmp_path / "tls"))], env={})
-    with dask.config.set(flattened(settings)), recipe.make_cluster(asked) as cluster:
+    with (
+        dask.config.set(dask.config.merge(dask.config.config, settings)),
+        recipe.make_cluster(asked) as cluster,
+    ):
         script = cluster.job_script()
     assert "#SBATCH -p short" in script
     assert re.search(r"dask_worker tls://127\.0\.0\.1:\d+ .*--tls-key \S+/key\.pem", script)
-
-
-def flattened(settings):
-    return {f"distributed.comm.{key}": it for key, it in settings["distributed"]["comm"].items()}
 
 
 def test_a_host_will_not_start_without_certificates():

@@ -9,14 +9,13 @@ pytestmark = needs("openssl")
 @pytest.fixture(scope="module")
 def secured(tmp_path_factory):
     """A cluster that takes its certificates from Dask's configuration."""
-    launcher = Launcher(tmp_path_factory.mktemp("secured"))
-    keys = make_tls(launcher.folder / "it's a key")
-    env = {"DASK_CONFIG": str(keys / "dask.yaml")}
-    scheduler = launcher.scheduler(env=env)
-    launcher.worker(scheduler, env=env)
-    assert scheduler.address.startswith("tls://")
-    yield scheduler.address, keys
-    launcher.close()
+    with Launcher(tmp_path_factory.mktemp("secured")) as launcher:
+        keys = make_tls(launcher.folder / "it's a key")
+        env = {"DASK_CONFIG": str(keys / "dask.yaml")}
+        scheduler = launcher.scheduler(env=env)
+        launcher.worker(scheduler, env=env)
+        assert scheduler.address.startswith("tls://")
+        yield scheduler.address, keys
 
 
 @pytest.mark.parametrize("way", ["flags", "configuration"])

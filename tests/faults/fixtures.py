@@ -11,7 +11,7 @@ from dmvc.trials.masks import random_mask
 from tests.faults.processes import Launcher
 from tests.trials.toys import blobs
 
-#: Several blocks per pass, and four passes whatever the labels do.
+#: Four passes whatever the labels do.
 PARAMETERS = {"n_anchors": 60, "max_iter": 4, "tol": 0}
 
 
@@ -22,10 +22,25 @@ class SmallRun:
     data: dmvc.Dataset
     path: Path
     model: dmvc.TCGL
+    #: A budget under which a pass takes several blocks.
+    memory: int
 
     def command(self, out, *more):
         settings = [f"--set={name}={value}" for name, value in PARAMETERS.items()]
-        return ["cluster", self.path, "-k", 4, "-o", out, "--memory", "4MB", *settings, *more]
+        return [
+            "cluster",
+            self.path,
+            "-k",
+            4,
+            "-o",
+            out,
+            "--memory",
+            self.memory,
+            "--threads",
+            1,
+            *settings,
+            *more,
+        ]
 
     def estimator(self, **more):
         return dmvc.TCGL(4, random_state=0, **PARAMETERS | more)
@@ -48,22 +63,21 @@ def small_run(tmp_path_factory):
     path = tmp_path_factory.mktemp("small_run") / "data.zarr"
     dmvc.convert(data, path)
     model = dmvc.TCGL(4, random_state=0, executor="local", **PARAMETERS).fit(dmvc.load(path))
-    return SmallRun(data, path, model)
+    one_block = dmvc.TCGL(4, executor="local", n_threads=1, **PARAMETERS).plan(data)
+    return SmallRun(data, path, model, one_block.memory_bytes)
 
 
 @pytest.fixture
 def launch(tmp_path_factory):
-    launcher = Launcher(tmp_path_factory.mktemp("processes"))
-    yield launcher
-    launcher.close()
+    with Launcher(tmp_path_factory.mktemp("processes")) as launcher:
+        yield launcher
 
 
 @pytest.fixture(scope="module")
 def two_workers(tmp_path_factory):
     """The address of a cluster whose workers have dmvc loaded already."""
-    launcher = Launcher(tmp_path_factory.mktemp("cluster"))
-    scheduler = launcher.scheduler()
-    for _ in range(2):
-        launcher.worker(scheduler)
-    yield scheduler.address
-    launcher.close()
+    with Launcher(tmp_path_factory.mktemp("cluster")) as launcher:
+        scheduler = launcher.scheduler()
+        for _ in range(2):
+            launcher.worker(scheduler)
+        yield scheduler.address

@@ -93,7 +93,7 @@ class Process:
 
 
 class Launcher:
-    """Starts processes, and ends those that are left when it is closed."""
+    """Starts processes, and ends those that are left at the end of its block."""
 
     def __init__(self, folder):
         self.folder, self._started = folder, []
@@ -118,7 +118,10 @@ class Launcher:
         process.address = process.note("address")
         return process
 
-    def close(self):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
         for process in self._started:
             for member in process.family():
                 with suppress(psutil.NoSuchProcess):
@@ -149,7 +152,7 @@ def _enter(folder, env, setup, function, arguments):
     for descriptor, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    sys.modules["dask"].config.refresh()
+    sys.modules["dask"].config.refresh(paths=[env.get("DASK_CONFIG", "")])
     for step in setup:
         step()
     function(*arguments)

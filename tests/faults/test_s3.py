@@ -44,9 +44,8 @@ class Bucket:
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
-    launcher = Launcher(tmp_path_factory.mktemp("s3"))
-    yield Bucket(launcher)
-    launcher.close()
+    with Launcher(tmp_path_factory.mktemp("s3")) as launcher:
+        yield Bucket(launcher)
 
 
 def test_a_resumed_run_takes_the_store_over_and_the_first_stops(launch, small_run, s3, tmp_path):

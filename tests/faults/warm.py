@@ -1,12 +1,13 @@
 """What the fork server loads once, so that each real process of a test starts in milliseconds."""
 
-import distributed  # noqa: F401
+import distributed.http.scheduler.prometheus  # noqa: F401
 import s3fs  # noqa: F401
 
 import dmvc.cli.app
 import dmvc.estimators.saving
 import dmvc.io.load
 import dmvc.io.run_folder
+import dmvc.trials.dispatch
 import dmvc.trials.runner
 from tests.trials.toys import blobs
 
