@@ -17,7 +17,7 @@ import psutil
 
 DEPLOY = Path(__file__).resolve().parents[1]
 CLUSTER = ["cluster", "data.npz", "-k", "5", "--set", "n_anchors=200", "--set", "tol=0"]
-CLUSTER += ["--set", "max_iter=6"]
+CLUSTER += ["--set", "max_iter=6", "--no-explanation"]
 TRIALS = ["trials", "small.npz", "--methods", "tcgl,concat-kmeans", "--rates", "0.1,0.3"]
 TRIALS += ["--repeats", "10"]
 

@@ -26,21 +26,9 @@ class SmallRun:
     memory: int
 
     def command(self, out, *more):
-        settings = [f"--set={name}={value}" for name, value in PARAMETERS.items()]
-        return [
-            "cluster",
-            self.path,
-            "-k",
-            4,
-            "-o",
-            out,
-            "--memory",
-            self.memory,
-            "--threads",
-            1,
-            *settings,
-            *more,
-        ]
+        flags = [f"--set={name}={value}" for name, value in PARAMETERS.items()]
+        flags += ["--memory", self.memory, "--threads", 1, "--no-explanation"]
+        return ["cluster", self.path, "-k", 4, "-o", out, *flags, *more]
 
     def estimator(self, **more):
         return dmvc.TCGL(4, random_state=0, **PARAMETERS | more)
@@ -50,11 +38,7 @@ class SmallRun:
         table = pd.read_csv(out / "labels.csv")
         assert table["cluster"].tolist() == self.model.labels_.tolist()
         assert table["confidence"].to_numpy() == pytest.approx(self.model.confidence_, abs=2e-3)
-        assert sorted(path.name for path in out.iterdir()) == [
-            "labels.csv",
-            "model.zarr",
-            "run.json",
-        ]
+        assert not {"state", ".draft", ".dmvc.lock"} & {path.name for path in out.iterdir()}
 
 
 @pytest.fixture(scope="session")

@@ -176,10 +176,12 @@ def _command(arguments, pause_at):
 
 
 def _serve_scheduler(options):
-    from distributed import Scheduler
+    from distributed import Scheduler, Security
 
     async def serve():
-        async with Scheduler(port=0, dashboard=False, **LOOPBACK, **options) as scheduler:
+        async with Scheduler(
+            port=0, dashboard=False, security=Security(), **LOOPBACK, **options
+        ) as scheduler:
             Path("scheduler.json").write_text(json.dumps({"address": scheduler.address}))
             await scheduler.finished()
 
@@ -190,7 +192,9 @@ def _serve_worker(address, options):
     from distributed import Worker
 
     async def serve():
-        async with Worker(address, nthreads=1, **LOOPBACK, **options) as worker:
+        async with Worker(
+            address, nthreads=1, protocol=address[:3], **LOOPBACK, **options
+        ) as worker:
             Path("address").write_text(worker.address)
             await worker.finished()
 
