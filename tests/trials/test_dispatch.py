@@ -5,7 +5,8 @@ from distributed import Client
 
 import dmvc
 from dmvc.data.stored import write_view
-from tests.trials.toys import Scripted, blobs
+from tests.faults.processes import wait_until
+from tests.trials.toys import Scripted, blobs, save
 
 
 @pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
@@ -38,6 +39,20 @@ def test_a_trial_that_kills_its_worker_takes_no_other_trial_with_it(launch):
             executor=scheduler.address,
         )
     assert results.trials["acc"].isna().tolist() == [False, True] + [False] * 6
+
+
+def test_a_lost_scheduler_stops_the_sweep_and_fails_no_trial(launch, tmp_path):
+    scheduler = launch.scheduler()
+    launch.worker(scheduler)
+    command = ["trials", save(blobs(), tmp_path / "toy.npz"), "-o", tmp_path / "out", "--rates", 0]
+    command += ["--methods", "tests.trials.toys.Scripted", "--set", "pause=0.1", "--repeats", 12]
+    sweep = launch.dmvc(*command, "--scheduler", scheduler.address, "--wait", 2)
+    journal = tmp_path / "out" / "journal.jsonl"
+    wait_until(lambda: journal.exists() and journal.stat().st_size)
+    scheduler.kill()
+    assert "lost the Dask scheduler" in sweep.error()
+    launch.dmvc(*command, "--resume").succeeds()
+    assert dmvc.load_trials(tmp_path / "out").trials["acc"].count() == 12
 
 
 @pytest.mark.parametrize("where", ["local", "dask"])
