@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
 _CANDIDATES_PRINTED = 5
-_CANDIDATE = "{n_clusters:10}{score:7.2f}{eigengap:10.3f}{separation:12.2f}{modularity:12.2f}"
+_CANDIDATE = "{n_clusters:10}{score:7.2f}{separation:12.2f}{modularity:12.2f}{eigengap:10.3f}"
 
 
 def cluster(
@@ -156,7 +156,7 @@ def print_summary(model: "MultiViewClustering", scores: dict[str, float] | None)
     if model.candidates_:
         best = sorted(model.candidates_, key=lambda row: -row["score"])[:_CANDIDATES_PRINTED]
         print(f"the best of {len(model.candidates_)} candidates:")
-        print("  clusters  score  eigengap  separation  modularity")
+        print("  clusters  score  separation  modularity  eigengap")
         for row in best:
             print(_CANDIDATE.format(**row))
     print("view weights: " + ", ".join(f"{name} {weight:.2f}" for name, weight in weights))

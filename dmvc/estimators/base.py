@@ -206,7 +206,9 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         self.preprocess_ = [kinds[v].kind if v in kinds else None for v in range(len(schema.names))]
         self.checks_ = diagnostics.check_labels(survey, self.labels_)
         self._schema, self._shape = schema, survey.shape
-        self._predictor = Predictor(survey.columns, solution.model, solution.centres[by_size])
+        self._predictor = Predictor(
+            survey.columns, solution.model, solution.centres, solution.unsharpened
+        ).reordered(by_size)
 
     def _was_fitted_on(self, data: Dataset) -> bool:
         """Tell whether the data has the very values of the fit."""

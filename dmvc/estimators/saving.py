@@ -21,7 +21,7 @@ from dmvc.estimators.registry import estimator_class
 from dmvc.estimators.schema import Schema
 from dmvc.kernels.matrices import Matrix
 from dmvc.solvers.columns import Columns
-from dmvc.solvers.readout import Predictor
+from dmvc.solvers.readout import Predictor, Unsharpened
 from dmvc.solvers.sizing import Shape
 
 MODEL_FORMAT = 1
@@ -96,7 +96,8 @@ def load_model(path: str | os.PathLike, *, samples: bool = True) -> MultiViewClu
         model.__dict__.update(part(dict, "fitted"))
         model._schema, model._shape = part(Schema, "schema"), part(Shape, "shape")
         learned = part(model._model_type, "model")
-        model._predictor = Predictor(part(Columns, "columns"), learned, part(Any, "centres"))
+        columns, first = part(Columns, "columns"), part(Unsharpened, "unsharpened")
+        model._predictor = Predictor(columns, learned, part(Any, "centres"), first)
         model._data_digest = about["data_digest"]
         for name in _LARGE if samples else ():
             setattr(model, name, _read_large(group, name))

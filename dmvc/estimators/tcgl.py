@@ -123,10 +123,11 @@ class TCGL(MultiViewClustering):
     n_clusters_ : int
         The number of clusters, as given or as chosen.
     candidates_ : list of dict
-        If it was chosen, per candidate: "n_clusters", "score" (1 for the best), and the evidence
-        behind that, "eigengap", "separation" and "modularity".
+        If it was chosen, per candidate: "n_clusters", "score" (1 for the best), and its factors
+        "separation" and "modularity", and the "eigengap".
     confidence_ : ndarray of shape (n_samples,)
-        1 - (distance to the nearest centre) / (distance to the second).
+        1 - (distance to the cluster's centre) / (distance to the nearest other), as the geometric
+        mean over `embedding_` and the embedding of the input graphs; 0 if those disagree.
     embedding_ : ndarray of shape (n_samples, 2 n_clusters + 2)
         The unit vectors that k-means clustered.
     affinity_ : scipy.sparse.csr_array of shape (n_samples, n_anchors)

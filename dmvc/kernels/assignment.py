@@ -3,6 +3,12 @@
 import numpy as np
 
 
+def support(F: np.ndarray, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return 1 - (distance to each row's own centre) / (to the nearest other), or 0 if less."""
+    nearest, confidence = assign(F, centres)
+    return np.where(nearest == labels, confidence, 0)
+
+
 def assign(F: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's nearest centre, and 1 - (distance to it) / (distance to the second)."""
     F = F.astype(np.float64)

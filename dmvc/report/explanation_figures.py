@@ -16,10 +16,10 @@ _LINES = ("-", "--", ":")
 
 @styled
 def candidate_evidence(candidates: pd.DataFrame, chosen: int) -> Figure:
-    """Draw the score, and each measure behind it, against the number of clusters."""
+    """Draw the score, its factors and the eigengap, against the number of clusters."""
     figure, axes = panels(4, 4, 2.5, 2.1, 0.2)
     k = candidates["n_clusters"]
-    for ax, key in zip(axes, ("score", "eigengap", "separation", "modularity"), strict=True):
+    for ax, key in zip(axes, ("score", "separation", "modularity", "eigengap"), strict=True):
         color = COLORS[1] if key == "score" else COLORS[0]
         ax.plot(k, candidates[key], marker="o", ms=3, linewidth=1, color=color)
         ax.axvline(chosen, color=GREY, linestyle="--", linewidth=1, zorder=0)

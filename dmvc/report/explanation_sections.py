@@ -39,18 +39,18 @@ def candidates(run: Run) -> Parts:
         return
     table, chosen = pd.DataFrame(run.model.candidates_), run.model.n_clusters_
     caption = (
-        f"The dashed line is the choice, {chosen}. The score is the product of the separation, the "
-        "modularity and the root of the eigengap, scaled so that the best is 1. Some candidate "
-        "always wins, also in data without clusters: see Stability."
+        f"The dashed line is the choice, {chosen}. The score is the separation times the "
+        "modularity, scaled so that the best is 1. A wide eigengap there confirms it. Some "
+        "candidate always wins, also in data without clusters: see Stability."
     )
     yield Chart("candidates", figures.candidate_evidence(table, chosen), caption)
-    keys = ["n_clusters", "score", "eigengap", "separation", "modularity"]
+    keys = ["n_clusters", "score", "separation", "modularity", "eigengap"]
     best = table.nlargest(_CANDIDATES_LISTED, "score")[keys]
     rows = [
-        [Strong(k) if k == chosen else str(k), f"{score:.2f}", f"{gap:.3f}", f"{s:.2f}", f"{q:.2f}"]
-        for k, score, gap, s, q in best.itertuples(index=False)
+        [Strong(k) if k == chosen else str(k), f"{score:.2f}", f"{s:.2f}", f"{q:.2f}", f"{gap:.3f}"]
+        for k, score, s, q, gap in best.itertuples(index=False)
     ]
-    header = ["Clusters", "Score", "Eigengap", "Separation", "Modularity"]
+    header = ["Clusters", "Score", "Separation", "Modularity", "Eigengap"]
     yield Table(f"The best of {count(len(table), 'candidate')}", header, rows)
 
 

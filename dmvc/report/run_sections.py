@@ -42,7 +42,7 @@ def _overview(run: Run) -> Parts:
         for k, size in enumerate(sizes[:_CLUSTERS_LISTED])
     ]
     header = ["Cluster", "Samples", "Share", "Mean confidence", "With every view"]
-    notes = ["Confidence is 0 midway between two clusters' centres, and 1 at a centre."]
+    notes = ["Confidence is 1 at a cluster's centre, and 0 where another cluster is as near."]
     notes += [f"These are the largest of {len(sizes)} clusters."] * (len(sizes) > len(rows))
     yield Table("Clusters", header, rows, notes)
 

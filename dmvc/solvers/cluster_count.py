@@ -1,9 +1,9 @@
-"""The evidence that neighbour graphs hold for each number of clusters.
+"""The evidence that a neighbour graph holds for each number of clusters.
 
-Each measure misleads alone. The eigengap is erratic and likes two clusters; so does the
-separation, since any cloud splits cleanly in a space of two eigenvectors; modularity gives two
-clusters at most a half, and hardly falls when a true cluster is cut up. The score is their
-product, which is high only where all three are.
+Each measure misleads alone. The separation likes two clusters, since any cloud splits cleanly in
+a space of two eigenvectors. Modularity gives two clusters at most a half, but hardly falls when a
+true cluster is cut up. The score is their product. The eigengap is sharp for clear clusters and
+erratic otherwise, so it is reported, and picks among large numbers that lie close together.
 """
 
 from collections.abc import Sequence
@@ -20,32 +20,26 @@ _EVERY_UP_TO, _BAND = 30, 1.1
 _LLOYD_STEPS = 10
 
 
-def weigh_candidates(
-    graphs: Sequence[sparse.csr_array], candidates: Sequence[int], thin: bool
-) -> list[dict]:
-    """Return each candidate's eigengap, separation, modularity and score.
+def weigh_candidates(S: sparse.csr_array, candidates: Sequence[int], thin: bool) -> list[dict]:
+    """Return each candidate's score, separation, modularity and eigengap.
 
     Parameters
     ----------
-    graphs : list of square matrices
-        Graphs of the same samples. Each measure is averaged over them.
+    S : square matrix
+        The graph.
     candidates : list of int
         Ascending, and below the number of samples.
     thin : bool
         Among large candidates, keep only those with the widest eigengap of their band.
     """
-    symmetric = [sparse.csr_array(S + S.T, dtype=np.float64) for S in graphs]
-    spectra = [_spectrum(W, candidates[-1] + 1) for W in symmetric]
-    gaps = np.mean([-np.diff(values) for values, _ in spectra], axis=0).clip(0)
-    rows = []
+    W = sparse.csr_array(S + S.T, dtype=np.float64)
+    values, vectors = _spectrum(W, candidates[-1] + 1)
+    gaps, rows = -np.diff(values).clip(max=0), []
     for k in _thinned(candidates, gaps) if thin else candidates:
-        measures = [_measure(W, U[:, :k]) for W, (_, U) in zip(symmetric, spectra, strict=True)]
-        separation, modularity = np.mean(measures, axis=0).tolist()
-        gap = float(gaps[k - 1])
-        # The root gives the gap, which varies a hundredfold, no more say than the others.
-        score = separation * max(modularity, 0) * gap**0.5
-        evidence = {"eigengap": gap, "separation": separation, "modularity": modularity}
-        rows.append({"n_clusters": int(k), "score": score} | evidence)
+        separation, modularity = _measure(W, vectors[:, :k])
+        row = {"n_clusters": int(k), "score": separation * max(modularity, 0)}
+        evidence = {"separation": separation, "modularity": modularity}
+        rows.append(row | evidence | {"eigengap": float(gaps[k - 1])})
     best = max(row["score"] for row in rows) or 1
     return [row | {"score": row["score"] / best} for row in rows]
 

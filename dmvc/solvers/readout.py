@@ -1,6 +1,6 @@
 """From a solved model to every input row's graph row, embedding, label and confidence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -11,10 +11,12 @@ from dmvc.blocks.engine import Engine, Tally
 from dmvc.blocks.sources import ArraySource, Source
 from dmvc.blocks.stores import Field, Stage
 from dmvc.data.views import stack_rows
-from dmvc.kernels.assignment import assign
+from dmvc.kernels.assignment import assign, support
 from dmvc.kernels.matrices import Matrix, renumber_columns, spread_rows
+from dmvc.kernels.spectral import Embedding
 from dmvc.solvers.census import Census
 from dmvc.solvers.columns import Columns
+from dmvc.solvers.embed import Embedded
 from dmvc.solvers.survey import Survey
 
 #: A long read-out commits after this many blocks per slot.
@@ -38,6 +40,28 @@ class RowModel(Protocol):
 
 
 @dataclass(frozen=True)
+class Unsharpened:
+    """The input graph's embedding, and the centres that the final clusters have in it.
+
+    A solver that cuts the edges between clusters draws doubtful samples as close to a centre as
+    typical ones, so its own embedding says little about which labels are wrong. A model that
+    comes with this has a method ``graphs``, which returns rows of the input graph and its own.
+    """
+
+    embedding: Embedding
+    centres: np.ndarray
+
+    @classmethod
+    def of(cls, first: Embedded, labels: np.ndarray, n_clusters: int) -> "Unsharpened":
+        """Place the clusters by the final labels of the watched rows."""
+        sums = np.zeros((n_clusters, first.watched.shape[1]))
+        np.add.at(sums, labels, first.watched)
+        sizes = np.bincount(labels, minlength=n_clusters)[:, None]
+        # An empty cluster's centre lies far from every unit vector.
+        return cls(first.embedding, np.where(sizes > 0, sums / np.maximum(sizes, 1), 9))
+
+
+@dataclass(frozen=True)
 class Solution:
     """What a solver returns."""
 
@@ -47,6 +71,9 @@ class Solution:
     centres: np.ndarray
     view_weights: np.ndarray
     history: list[dict]
+    unsharpened: Unsharpened | None = None
+    #: With `unsharpened`: its field "S" holds the survey's rows of the input graph.
+    first_stage: Stage | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +83,13 @@ class Predictor:
     columns: Columns
     model: RowModel
     centres: np.ndarray
+    unsharpened: Unsharpened | None = None
+
+    def reordered(self, clusters: np.ndarray) -> "Predictor":
+        """Return the predictor whose cluster k is this one's ``clusters[k]``."""
+        first = self.unsharpened
+        first = first and replace(first, centres=first.centres[clusters])
+        return replace(self, centres=self.centres[clusters], unsharpened=first)
 
 
 def read_out(engine: Engine, survey: Survey, solution: Solution) -> Stage:
@@ -65,7 +99,7 @@ def read_out(engine: Engine, survey: Survey, solution: Solution) -> Stage:
     samples do. The columns of S come in the order of their rows in the input.
     """
     census, n = survey.census, survey.shape.n_input
-    predictor = Predictor(survey.columns, solution.model, solution.centres)
+    predictor = Predictor(survey.columns, solution.model, solution.centres, solution.unsharpened)
     fitted = np.zeros(n, bool)
     fitted[survey.rows] = True
     own = survey.columns.find(census.hashes())
@@ -76,6 +110,8 @@ def read_out(engine: Engine, survey: Survey, solution: Solution) -> Stage:
         "fitted": ArraySource(fitted),
         "S_fitted": engine.field(solution.stage, "S", among=survey.rows),
     }
+    if solution.first_stage:
+        reads["first_fitted"] = engine.field(solution.first_stage, "S", among=survey.rows)
     fields = {
         "S": Field([len(solution.model.order)], sparse=True),
         "F": Field([solution.centres.shape[1]]),
@@ -108,13 +144,16 @@ def _read_out(
     own: np.ndarray,
     fitted: np.ndarray,
     S_fitted: sparse.csr_array,
+    first_fitted: sparse.csr_array | None = None,
 ) -> tuple[dict[str, Matrix], Tally]:
     usable = _has_views(mask)
-    S = S_fitted
+    first, S = first_fitted, S_fitted
     if (new := usable & ~fitted).any():
-        S = stack_rows([S, _new_rows(predictor, views, mask[new], batch[new], own[new])])
-        S = S[np.argsort(np.concatenate([np.flatnonzero(fitted), np.flatnonzero(new)]))]
-    results = _labelled(predictor, S, own, usable)
+        first_new, S_new = _new_rows(predictor, views, mask[new], batch[new], own[new])
+        order = np.argsort(np.concatenate([np.flatnonzero(fitted), np.flatnonzero(new)]))
+        first = None if first is None else stack_rows([first, first_new])[order]
+        S = stack_rows([S, S_new])[order]
+    results = _labelled(predictor, first, S, own, usable)
     by_row = np.argsort(np.argsort(predictor.columns.rows[predictor.model.order]))
     return results | {"S": spread_rows(renumber_columns(S, by_row), usable)}, {}
 
@@ -123,10 +162,10 @@ def _predict(
     predictor: Predictor, views: list[Matrix], mask: np.ndarray, batch: np.ndarray, own: np.ndarray
 ) -> tuple[dict, Tally]:
     usable = _has_views(mask)
-    S = sparse.csr_array((0, len(predictor.model.order)), dtype=np.float32)
+    first, S = None, sparse.csr_array((0, len(predictor.model.order)), dtype=np.float32)
     if usable.any():
-        S = _new_rows(predictor, views, mask[usable], batch[usable], own[usable])
-    results = _labelled(predictor, S, own, usable)
+        first, S = _new_rows(predictor, views, mask[usable], batch[usable], own[usable])
+    results = _labelled(predictor, first, S, own, usable)
     return {}, {"labels": [results["labels"]], "confidence": [results["confidence"]]}
 
 
@@ -136,16 +175,28 @@ def _has_views(mask: np.ndarray) -> np.ndarray:
 
 def _new_rows(
     predictor: Predictor, views: list[Matrix], mask: np.ndarray, batch: np.ndarray, own: np.ndarray
-) -> sparse.csr_array:
-    columns = predictor.columns
-    return predictor.model.affinity(columns, columns.prepare(views, mask, batch), mask, own)
+) -> tuple[sparse.csr_array | None, sparse.csr_array]:
+    """Return the rows of the input graph, if the confidence needs them, and of the model's."""
+    columns, model = predictor.columns, predictor.model
+    arguments = (columns, columns.prepare(views, mask, batch), mask, own)
+    if predictor.unsharpened:
+        return model.graphs(*arguments)  # type: ignore[attr-defined]
+    return None, model.affinity(*arguments)
 
 
 def _labelled(
-    predictor: Predictor, S: sparse.csr_array, own: np.ndarray, usable: np.ndarray
+    predictor: Predictor,
+    first: sparse.csr_array | None,
+    S: sparse.csr_array,
+    own: np.ndarray,
+    usable: np.ndarray,
 ) -> dict[str, Matrix]:
     """Label the usable rows, whose graph rows are S. The others get -1 and zeros."""
     F = predictor.model.embed(S, own[usable])
     labels, confidence = np.full(len(usable), -1, np.int32), np.zeros(len(usable), np.float32)
     labels[usable], confidence[usable] = assign(F, predictor.centres)
+    if predictor.unsharpened and first is not None:
+        F_first = predictor.unsharpened.embedding.of_rows(first, own[usable])
+        before = support(F_first, predictor.unsharpened.centres, labels[usable])
+        confidence[usable] = np.sqrt(confidence[usable] * before)
     return {"F": spread_rows(F, usable), "labels": labels, "confidence": confidence}

@@ -55,7 +55,9 @@ def test_five_assays_become_92_labelled_patients_and_a_report(public_data, comma
 
 def test_a_run_is_explained_later_and_users_text_stays_text(tables, study, command, quick_report):
     Path("rna.csv").write_text(Path("rna.csv").read_text().replace("rna0", ODD))
-    pd.DataFrame({f"{ODD}2": np.array([ODD, "b", "c"])[study.labels]}, study.ids).to_csv("sheet.csv")
+    pd.DataFrame({f"{ODD}2": np.array([ODD, "b", "c"])[study.labels]}, study.ids).to_csv(
+        "sheet.csv"
+    )
     command("cluster", *tables, "-k", "2-5", "-o", "out")
     assert [row["n_clusters"] for row in record()["candidates"]] == [2, 3, 4, 5]
     assert not Path("out/explanation/samples.csv").exists()

@@ -36,7 +36,7 @@ def test_three_messy_tables_become_labels_a_report_and_predictions(command, tmp_
 
     found = dmvc.Explanation.load("run/explanation")
     assert found.views["n_observed"].tolist() == [110, 97, 124]
-    assert found.candidates["score"].nlargest(2).iloc[1] < 0.8
+    assert found.candidates.set_index("n_clusters")[["score", "eigengap"]].idxmax().eq(3).all()
     assert found.clusters["stability"].min() > 0.85 and found.views["ari_without"].min() > 0.7
     genes = found.markers.query(f"view == 'rna' and cluster == {kind_of.idxmin()}")["feature"]
     assert genes.str[4:].astype(int).le(12).sum() >= 8

@@ -138,8 +138,15 @@ class TCGLModel:
         self, columns: Columns, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray
     ) -> sparse.csr_array:
         """Return the rows of S that these samples would have had in the fit."""
-        G = self.recipe.build(columns, prepared, mask, own).renumbered(self._rank)
-        own, m = placed(own, self.order), len(self.order)
+        return self.graphs(columns, prepared, mask, own)[1]
+
+    def graphs(
+        self, columns: Columns, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray
+    ) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Return their rows of the first S, with the columns as in `columns`, and of the last."""
+        G, m = self.recipe.build(columns, prepared, mask, own), len(self.order)
+        first = G.mean(m, self.problem.trust)
+        G, own = G.renumbered(self._rank), placed(own, self.order)
         at_once = max(16 * _TILE_CELLS // (mask.shape[1] * m), 16)
         parts = []
         for start in range(0, len(own), at_once):
@@ -148,7 +155,7 @@ class TCGLModel:
             for step in self.steps:
                 state, _ = advance(self.problem, step, G[rows], own[rows], state)
             parts.append(state.S)
-        return stack_rows(parts)
+        return first, stack_rows(parts)
 
     def embed(self, S: sparse.csr_array, own: np.ndarray) -> np.ndarray:
         """Return the final embedding of rows of S."""

@@ -9,13 +9,14 @@ from dmvc.blocks.engine import Engine, Tally
 from dmvc.blocks.sources import ArraySource
 from dmvc.blocks.stores import Field, Stage
 from dmvc.kernels import tcgl_rows as terms
+from dmvc.kernels.assignment import assign
 from dmvc.kernels.matrices import Matrix
 from dmvc.kernels.neighbours import Graphs
 from dmvc.kernels.tsvd import complete_gram, shrinkage_gap, slice_shrinkage
 from dmvc.solvers.centres import find_centres, follow_labels
 from dmvc.solvers.embed import Embedded, embed, graph_tally
 from dmvc.solvers.loop import iterate
-from dmvc.solvers.readout import Solution
+from dmvc.solvers.readout import Solution, Unsharpened
 from dmvc.solvers.survey import Survey
 from dmvc.solvers.tcgl.finish import final_centres
 from dmvc.solvers.tcgl.model import Problem, Rows, Step, TCGLModel, advance, placed
@@ -151,7 +152,11 @@ def solve(engine: Engine, survey: Survey, settings: Settings) -> Solution:
     else:
         centres = find_centres(F, survey.shape.n_clusters, settings.seed)
     model = TCGLModel(start.recipe, problem, steps, last.embedded.embedding)
-    return Solution(model, last.stage, centres, last.alpha, history)
+    solution = Solution(model, last.stage, centres, last.alpha, history)
+    if not earlier:
+        return solution
+    unsharpened = Unsharpened.of(start.embedded, assign(F, centres)[0], len(centres))
+    return replace(solution, unsharpened=unsharpened, first_stage=start.stage)
 
 
 def _pass(
