@@ -93,8 +93,8 @@ class CISCAL(MultiViewClustering):
     max_iter : int
         The most steps of a round, or the most iterations of "alm".
     tol : float or "auto"
-        The last round ends once a step is this small beside the very first. "alm" stops once the change
-        in the coefficients, and their distance from their copy, are this small beside them.
+        The last round ends once a step is this small beside the very first. "alm" stops once the
+        coefficients' change, and their distance from their copy, are this small beside them.
         "auto" is 0.001, or 0.01 with anchors.
     safeguards : bool
         Clip outlying cells, and fit repeated rows once.
