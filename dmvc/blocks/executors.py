@@ -145,8 +145,9 @@ class DaskExecutor:
 
 
 def task_name(label: str, token: str) -> str:
-    """Return a key that the dashboard shows as the label: it keeps words between hyphens."""
-    return "-".join(["dmvc", *re.findall(r"[^\W_]+", label), token])
+    """Return a key that the dashboard shows as the label."""
+    # It keeps words between hyphens, but takes a lower-case one of eight letters for a hash.
+    return "-".join(["dmvc", *re.findall(r"[^\W_]+", label.title()), token])
 
 
 class Watch:

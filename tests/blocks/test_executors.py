@@ -76,7 +76,7 @@ def test_a_pass_of_few_tasks_uses_every_worker(client):
 def test_tasks_have_the_name_of_their_pass(client):
     list(DaskExecutor(client).map("building graphs", lambda *_: 0, None, [0]))
     names = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
-    assert "dmvc-building-graphs" in names
+    assert "dmvc-Building-Graphs" in names
 
 
 def test_a_task_that_keeps_killing_workers_is_given_up(launch):
