@@ -24,7 +24,7 @@ TRIALS += ["--repeats", "10"]
 
 @contextmanager
 def rehearsal() -> Iterator[Path]:
-    """Work in a new folder that holds the data and local results, and leave no process behind."""
+    """Work in a new folder that holds the data and keys, and leave no process behind."""
     if os.geteuid() != 0:
         sys.exit("this rehearsal needs root")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -36,8 +36,6 @@ def rehearsal() -> Iterator[Path]:
         try:
             _plant("data.npz", 3000)
             _plant("small.npz", 200)
-            run("dmvc", *CLUSTER, "-o", "local-cluster")
-            run("dmvc", *TRIALS, "-o", "local-trials")
             run(DEPLOY / "make-tls.sh", "tls")
             yield Path(folder)
         except BaseException:
@@ -87,8 +85,10 @@ def wait_until(what: str, condition: Callable[[], Any], seconds: float = 300) ->
 
 def compare(out: str) -> None:
     """Exit unless the labels or the scores in a folder equal those of the local run."""
-    name = "labels.csv" if Path(out, "labels.csv").exists() else "trials.csv"
-    local = Path("local-cluster" if name == "labels.csv" else "local-trials")
+    is_sweep = Path(out, "trials.csv").exists()
+    name, command = ("trials.csv", TRIALS) if is_sweep else ("labels.csv", CLUSTER)
+    if not (local := Path(f"local-{command[0]}")).exists():
+        run("dmvc", *command, "-o", local)
     tables = [pd.read_csv(Path(folder, name)) for folder in (local, out)]
     here, there = (t.drop(columns=["confidence", "seconds"], errors="ignore") for t in tables)
     if not here.equals(there):

@@ -100,6 +100,8 @@ def requeue(job: str, log: Path) -> None:
 if __name__ == "__main__":
     if sys.argv[1:] != ["--isolated"]:
         # srun listens on every interface, whatever slurm.conf says.
-        isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "isolated"]
+        # Slurm resolves no name on a host whose one address is 127.0.0.1.
+        loopback = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@"'
+        isolated = ["unshare", "--net", "sh", "-c", loopback, "isolated"]
         os.execvp("unshare", [*isolated, sys.executable, __file__, "--isolated"])
     main()

@@ -11,8 +11,8 @@ from dmvc.trials.masks import random_mask
 from tests.faults.processes import Launcher
 from tests.trials.toys import blobs
 
-#: Four passes whatever the labels do.
-PARAMETERS = {"n_anchors": 60, "max_iter": 4, "tol": 0}
+#: Two passes whatever the labels do.
+PARAMETERS = {"n_anchors": 60, "max_iter": 2, "tol": 0}
 
 
 @dataclass

@@ -15,6 +15,11 @@ import psutil
 ROOT = Path(__file__).parents[2]
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
+_QUIET = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+}
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.faults.warm", __name__])
 
@@ -33,7 +38,7 @@ class Process:
     def __init__(self, folder, function, arguments, env, setup):
         self.folder = folder
         folder.mkdir()
-        inherited = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+        inherited = os.environ | _QUIET | {"PYTHONPATH": str(ROOT)} | (env or {})
         self._process = _FORKS.Process(
             target=_enter, args=(folder, inherited, setup, function, arguments)
         )

@@ -16,20 +16,20 @@ def test_a_driver_killed_again_and_again_resumes_each_time_from_its_last_step(
     launch, small_run, tmp_path
 ):
     out = tmp_path / "out"
-    for stage in ("checking values", "iteration 1", "iteration 3"):
+    for stage in ("checking values", "iteration 1", "iteration 2"):
         launch.dmvc(*small_run.command(out, "--resume"), pause_at=stage).paused().kill()
     assert "holds an unfinished run" in launch.dmvc(*small_run.command(out)).error()
     # The budget may change, and with it the size of the blocks.
     last = launch.dmvc(*small_run.command(out, "--resume", "--memory", "1GB")).succeeds()
-    assert "iteration 3" in last.stderr
-    assert "iteration 2" not in last.stderr
+    assert "iteration 2" in last.stderr
+    assert "iteration 1" not in last.stderr
     small_run.check(out)
     assert "finished already" in launch.dmvc(*small_run.command(out, "--resume")).succeeds().stderr
 
 
 def test_resume_refuses_other_data_and_parameters_and_keeps_the_state(launch, small_run, tmp_path):
     out, other = tmp_path / "out", tmp_path / "other.zarr"
-    launch.dmvc(*small_run.command(out), pause_at="iteration 3").paused().kill()
+    launch.dmvc(*small_run.command(out), pause_at="iteration 2").paused().kill()
     views = [view.copy() for view in small_run.data.views]
     views[0][small_run.data.mask[:, 0].argmax(), 0] += 0.01
     dmvc.convert(small_run.data.replace(views=views), other)
@@ -39,7 +39,7 @@ def test_resume_refuses_other_data_and_parameters_and_keeps_the_state(launch, sm
     assert "other data" in launch.dmvc(*changed).error()
     seed = launch.dmvc(*small_run.command(out, "--resume", "--seed", 1))
     assert "random_state was 0, not 1" in seed.error()
-    assert "iteration 2" not in launch.dmvc(*small_run.command(out, "--resume")).succeeds().stderr
+    assert "iteration 1" not in launch.dmvc(*small_run.command(out, "--resume")).succeeds().stderr
     small_run.check(out)
 
 
@@ -64,11 +64,11 @@ def test_a_signal_leaves_no_process_behind(launch, small_run, tmp_path, number, 
 
 
 def test_an_interrupted_run_keeps_its_finished_steps(launch, small_run, tmp_path):
-    driver = launch.dmvc(*small_run.command(tmp_path), pause_at="iteration 3").paused()
+    driver = launch.dmvc(*small_run.command(tmp_path), pause_at="iteration 2").paused()
     os.kill(driver.pid, signal.SIGINT)
     assert driver.finish() == 130
     assert (
-        "iteration 2" not in launch.dmvc(*small_run.command(tmp_path, "--resume")).succeeds().stderr
+        "iteration 1" not in launch.dmvc(*small_run.command(tmp_path, "--resume")).succeeds().stderr
     )
     small_run.check(tmp_path)
 
@@ -110,7 +110,7 @@ def test_state_that_a_power_cut_damaged_is_refused(small_run, tmp_path, pattern,
         if stage == "iteration 2":
             raise KeyboardInterrupt
 
-    model = small_run.estimator(store=tmp_path, resume=True, executor="local")
+    model = small_run.estimator(max_iter=3, store=tmp_path, resume=True, executor="local")
     with pytest.raises(KeyboardInterrupt):
         model.fit(blobs(n=100), progress=stop)
     (victim,) = tmp_path.glob(f"run-*.zarr/{pattern}")

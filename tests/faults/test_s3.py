@@ -54,14 +54,14 @@ def test_a_resumed_run_takes_the_store_over_and_the_first_stops(launch, small_ru
     launch.worker(scheduler, env=s3.env)
     store = ["--store", "s3://bucket/a", "--memory", "1GB"]
     first = launch.dmvc(
-        *small_run.command(tmp_path / "a", *store), pause_at="iteration 3", env=s3.env
+        *small_run.command(tmp_path / "a", *store), pause_at="iteration 2", env=s3.env
     )
     first.paused()
     command = small_run.command(tmp_path / "b", *store, "--scheduler", scheduler.address)
     assert "holds an unfinished run" in launch.dmvc(*command, env=s3.env).error()
-    second = launch.dmvc(*command, "--resume", pause_at="iteration 4", env=s3.env).paused()
+    second = launch.dmvc(*command, "--resume", pause_at="labelling", env=s3.env).paused()
     assert "another run has taken over" in first.go_on().error()
-    assert "iteration 2" not in second.go_on().succeeds().stderr
+    assert "iteration 1" not in second.go_on().succeeds().stderr
     small_run.check(tmp_path / "b")
     assert s3.keys("a") == ["a/notes.txt"]
 

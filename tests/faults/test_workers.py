@@ -23,7 +23,7 @@ def test_one_worker_is_killed_another_joins_and_tasks_run_twice(launch, small_ru
     scheduler = launch.scheduler()
     victim = launch.worker(scheduler)
     command = small_run.command(tmp_path, "--scheduler", scheduler.address)
-    driver = launch.dmvc(*command, pause_at="iteration 2").paused()
+    driver = launch.dmvc(*command, pause_at="iteration 1").paused()
     victim.kill()
     driver.go_on()
     launch.worker(scheduler, setup=[run_every_task_twice])
@@ -35,8 +35,8 @@ def test_a_killed_driver_leaves_the_cluster_fit_for_its_resumption(launch, small
     scheduler = launch.scheduler()
     launch.worker(scheduler)
     command = small_run.command(tmp_path, "--scheduler", scheduler.address, "--resume")
-    launch.dmvc(*command, pause_at="iteration 3").paused().kill()
-    assert "iteration 2" not in launch.dmvc(*command).succeeds().stderr
+    launch.dmvc(*command, pause_at="iteration 2").paused().kill()
+    assert "iteration 1" not in launch.dmvc(*command).succeeds().stderr
     small_run.check(tmp_path)
     with Client(scheduler.address, set_as_default=False) as client:
         assert client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) == 0
@@ -51,7 +51,7 @@ def test_a_cluster_that_fails_is_one_message_and_the_run_resumes_without_it(
     impatient = partial(constants, "dmvc.blocks.executors", NO_WORKER_SECONDS=1)
     command = small_run.command(tmp_path, "--scheduler", scheduler.address)
     quick = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
-    driver = launch.dmvc(*command, pause_at="iteration 3", setup=[impatient], env=quick).paused()
+    driver = launch.dmvc(*command, pause_at="iteration 2", setup=[impatient], env=quick).paused()
     (scheduler if lost == "scheduler" else worker).kill()
     if lost == "blind":
         # It sees the store but not the input, whose rows zarr would give it as missing.
@@ -63,7 +63,7 @@ def test_a_cluster_that_fails_is_one_message_and_the_run_resumes_without_it(
     }
     assert expected[lost] in driver.go_on().error()
     assert (
-        "iteration 2" not in launch.dmvc(*small_run.command(tmp_path, "--resume")).succeeds().stderr
+        "iteration 1" not in launch.dmvc(*small_run.command(tmp_path, "--resume")).succeeds().stderr
     )
     small_run.check(tmp_path)
 
@@ -80,9 +80,9 @@ def test_workers_that_share_no_files_are_served_by_the_driver(launch, small_run,
     small = partial(constants, "dmvc.blocks.placement", _MOST_SENT_BYTES=1000)
     assert "too much to send" in launch.dmvc(*small_run.command(out, *there), setup=[small]).error()
 
-    launch.dmvc(*small_run.command(out, *there), pause_at="iteration 3").paused().kill()
+    launch.dmvc(*small_run.command(out, *there), pause_at="iteration 2").paused().kill()
     resumed = launch.dmvc(*small_run.command(out, *there, "--resume")).succeeds()
-    assert "iteration 2" not in resumed.stderr
+    assert "iteration 1" not in resumed.stderr
     small_run.check(out)
     again = tmp_path / "again.csv"
     launch.dmvc(

@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 import dmvc
@@ -60,6 +61,7 @@ def sweep_report(tmp_path_factory):
         methods=[{"name": ODD, "method": Slices}, study],
         rates=[0, 0.2],
         orders=["shuffled", "sorted"],
+        repeats=3,
         out=folder,
     )
     return dmvc.write_report(folder)
@@ -109,7 +111,13 @@ def test_the_command_on_a_run_with_one_view_few_rows_and_no_iteration(tmp_path, 
     assert not {"Missing views", "Convergence"} & set(Page(tmp_path / "report.html").headings)
 
 
-def test_a_report_is_renewed_but_the_users_edits_and_files_are_kept(tmp_path):
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Saves the time of drawing, where only the files matter."""
+    monkeypatch.setattr(Figure, "savefig", lambda _, file, **how: file.write(b"figure"))
+
+
+def test_a_report_is_renewed_but_the_users_edits_and_files_are_kept(tmp_path, blank_figures):
     page = dmvc.write_report(small_sweep(tmp_path))
     (old,) = tmp_path.glob("figures/scores*.png")
     kept = shutil.copy(old, old.with_name("for-the-paper.png"))
@@ -122,7 +130,7 @@ def test_a_report_is_renewed_but_the_users_edits_and_files_are_kept(tmp_path):
     assert "mar masks" in Page(dmvc.write_report(tmp_path, overwrite=True)).text
 
 
-def test_an_unfinished_sweep_says_so(tmp_path):
+def test_an_unfinished_sweep_says_so(tmp_path, blank_figures):
     def stop(stage, done, total):
         if done:
             raise KeyboardInterrupt

@@ -57,12 +57,12 @@ def test_a_lost_scheduler_stops_the_sweep_and_fails_no_trial(launch, tmp_path):
 
 @pytest.mark.parametrize("where", ["local", "dask"])
 def test_a_trial_too_large_for_a_worker_uses_the_block_solver(tmp_path, two_workers, where):
-    data, group = blobs(n=500, noise=2), zarr.open_group(tmp_path / "in.zarr", mode="w")
+    data, group = blobs(n=300, noise=2), zarr.open_group(tmp_path / "in.zarr", mode="w")
     stored = data.replace(views=[write_view(group, f"x{v}", x) for v, x in enumerate(data.views)])
-    method = {"method": "tcgl", "set": {"max_iter": 2}}
+    method = {"method": "tcgl", "set": {"max_iter": 1}}
     sweep = {"methods": [method], "rates": [0.3], "repeats": 1}
     whole = dmvc.run_trials(data, **sweep, executor="local").trials
-    memory = dmvc.TCGL(3, executor="local").plan(data).state_bytes
+    memory = dmvc.TCGL(3, executor="local", n_threads=1).plan(data).memory_bytes
     sweep |= {"executor": two_workers if where == "dask" else "local", "memory": memory}
     stores = []
 

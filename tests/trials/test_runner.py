@@ -298,7 +298,7 @@ def test_the_audit_flags_a_method_that_reads_the_order():
 @pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
 def test_the_audit_flags_the_papers_tcgl_and_clears_the_defaults():
     defaults = [name for name in METHODS if not name.endswith("-paper")]
-    audit = dmvc.audit_order(blobs(n=240, k=4, noise=2.5), ["tcgl-paper", *defaults])
+    audit = dmvc.audit_order(blobs(n=240, k=4, noise=2.5), ["tcgl-paper", *defaults], repeats=3)
     assert audit["verdict"].tolist() == ["flagged"] + ["clear"] * len(defaults)
     assert audit["gap"].iloc[0] > 0.1
 
