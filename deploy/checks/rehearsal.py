@@ -51,10 +51,12 @@ def rehearsal() -> Iterator[Path]:
 
 def processes() -> list[psutil.Process]:
     """Return the living processes that this rehearsal started."""
-    found = []
+    found, folder = [], os.environ["DMVC_REHEARSAL"]
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            ours = process.environ().get("DMVC_REHEARSAL") == os.environ["DMVC_REHEARSAL"]
+            ours = process.environ().get("DMVC_REHEARSAL") == folder
+            # Slurm's step daemon writes its title over its environment.
+            ours = ours or (process.name() == "slurmstepd" and process.cwd() == folder)
             if ours and process.pid != os.getpid():
                 found.append(process)
     return found

@@ -14,11 +14,8 @@ set -euo pipefail
 private=$(mktemp -d "$PWD/.dmvc-job-XXXXXX")
 finish() {
     rm -r "$private"
-    # Workers close when their scheduler does. Only those that fail to are killed.
-    kill "${scheduler:-}" 2>/dev/null || true
-    for _ in {1..20}; do if [[ $(jobs -rp) ]]; then sleep 1; fi; done
     # shellcheck disable=SC2046
-    kill $(jobs -rp) 2>/dev/null || true
+    kill $(jobs -p) 2>/dev/null || true
     wait
 }
 trap finish EXIT
@@ -36,11 +33,10 @@ export MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432
 threads=${SLURM_CPUS_PER_TASK:-1}
 memory=$((${SLURM_MEM_PER_CPU:?give --mem-per-cpu, not --mem} * threads))MiB
 dask scheduler --host "${DMVC_HOST:-$SLURMD_NODENAME}" --port 0 --dashboard-address 127.0.0.1:0 \
-    "${cluster[@]}" &
-scheduler=$!
+    "${cluster[@]}" &>>"dask-$SLURM_JOB_ID.log" &
 srun --cpus-per-task "$threads" --no-kill --kill-on-bad-exit=0 --wait=0 \
     dask worker --nthreads "$threads" --memory-limit "$memory" --dashboard-address 127.0.0.1:0 \
-    --death-timeout 300 "${cluster[@]}" &
+    --death-timeout 300 "${cluster[@]}" &>>"dask-$SLURM_JOB_ID.log" &
 
 # A job that Slurm has requeued goes on from its last finished step.
 if [[ ${SLURM_RESTART_COUNT:-0} -gt 0 && $1 != predict ]]; then set -- "$@" --resume; fi

@@ -55,6 +55,15 @@ def test_a_lost_scheduler_stops_the_sweep_and_fails_no_trial(launch, tmp_path):
     assert dmvc.load_trials(tmp_path / "out").trials["acc"].count() == 12
 
 
+def least_memory(data):
+    """Return a budget with room for blocks, and none for the whole state."""
+    model = dmvc.TCGL(3, max_iter=1, executor="local", n_threads=1)
+    plan = model.plan(data)
+    while plan.fits_in_memory:
+        plan = model.set_params(memory=int(0.9 * (plan.memory_bytes + plan.state_bytes))).plan(data)
+    return plan.budget
+
+
 @pytest.mark.parametrize("where", ["local", "dask"])
 def test_a_trial_too_large_for_a_worker_uses_the_block_solver(tmp_path, two_workers, where):
     data, group = blobs(n=300, noise=2), zarr.open_group(tmp_path / "in.zarr", mode="w")
@@ -62,7 +71,7 @@ def test_a_trial_too_large_for_a_worker_uses_the_block_solver(tmp_path, two_work
     method = {"method": "tcgl", "set": {"max_iter": 1}}
     sweep = {"methods": [method], "rates": [0.3], "repeats": 1}
     whole = dmvc.run_trials(data, **sweep, executor="local").trials
-    memory = dmvc.TCGL(3, executor="local", n_threads=1).plan(data).memory_bytes
+    memory = least_memory(data)
     sweep |= {"executor": two_workers if where == "dask" else "local", "memory": memory}
     stores = []
 
