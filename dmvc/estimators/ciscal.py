@@ -309,8 +309,8 @@ class CISCAL(MultiViewClustering):
         unshared = (np.diff(self.affinity_.indptr) == 0) & (self.labels_ >= 0)
         if count := int(unshared.sum()):
             warnings.warn(
-                f"{count} samples have no shared coefficient, so their labels mean nothing; if "
-                "they are many, raise correction_weight or lower cluster_weight",
+                f"no shared coefficient is left for {count} of the samples, so their labels mean "
+                "nothing; if they are many, raise correction_weight or lower cluster_weight",
                 DataWarning,
                 stacklevel=2,
             )

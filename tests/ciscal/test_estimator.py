@@ -139,7 +139,7 @@ def test_an_unfinished_or_empty_solution_warns():
         dmvc.CISCAL(3, max_iter=1).fit(planted())
     with pytest.warns(dmvc.DataWarning) as caught:
         dmvc.CISCAL(3, correction_weight=0).fit(planted())
-    assert any("60 samples have no shared coefficient" in str(each.message) for each in caught)
+    assert any("is left for 60 of the samples" in str(each.message) for each in caught)
 
 
 def test_anchors_can_be_kept_to_samples_with_several_views():
