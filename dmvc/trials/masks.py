@@ -94,7 +94,8 @@ def _reserve(observed: np.ndarray, lost: np.ndarray) -> tuple[np.ndarray, np.nda
     has = observed[first]
     sizes *= has.any(axis=1)
     # Nodes: the source, the patterns, the views, the sink.
-    edges = sparse.block_diag([sizes[None], has * sizes[:, None], kept[:, None]], "coo", np.int32)
+    layers = [sparse.coo_array(each) for each in (sizes[None], has * sizes[:, None], kept[:, None])]
+    edges = sparse.block_diag(layers, "coo", np.int32)
     n_nodes = edges.shape[0] + 1
     network = sparse.csr_array((edges.data, (edges.row, edges.col + 1)), shape=(n_nodes, n_nodes))
     best = maximum_flow(network, 0, n_nodes - 1)

@@ -117,6 +117,7 @@ class _Isolation:
                 self._settings.enter_context(threadpool_limits(1))
                 self._settings.enter_context(warnings.catch_warnings())
                 warnings.simplefilter("always", UserWarning)
+                warnings.simplefilter("ignore", DeprecationWarning)
                 warnings.showwarning = self._keep
             self._caught[threading.get_ident()] = caught
         try:
