@@ -102,7 +102,9 @@ def _eigenvector_weights(values: np.ndarray, n_clusters: int) -> np.ndarray:
     ratios = np.clip(values[: 2 * n_clusters + 2] / values[0], 0, 1)
     ratios[ratios < 1e-9] = 0
     if len(ratios) <= n_clusters or ratios[n_clusters] == 0:
-        return (ratios > 0).astype(float)
+        # With so few samples, the first c vectors are needed whatever their eigenvalues' sign.
+        first = np.arange(len(ratios)) < n_clusters
+        return (first & (np.abs(values[: len(ratios)]) > 1e-9 * values[0])).astype(float)
     return ratios ** (np.log(3) / max(-np.log(ratios[n_clusters]), 1e-6))
 
 
