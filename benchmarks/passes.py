@@ -1,0 +1,83 @@
+"""One full pass of TCGL against the bare work in it: python benchmarks/passes.py."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import zarr
+from common import median_seconds, meets, planted_store, print_table
+from scipy import fft
+
+import dmvc
+from dmvc.solvers.tcgl.solve import prepare_loop
+
+SAMPLES, ANCHORS = 30_000, 1024
+
+
+class Paused(dmvc.TCGL):
+    """Hands its loop to `self.measure` after two iterations, where a pass does all of its work."""
+
+    def _solve(self, engine, survey, seed):
+        loop = prepare_loop(engine, survey, self._settings(survey.shape, seed))
+        raise Measured(self.measure(loop, loop.step(loop.step(loop.first(), 1), 2)))
+
+
+class Measured(Exception):
+    pass
+
+
+def measure(data, store, scratch):
+    """Return the seconds of a pass, of the bare transforms, and of the bare reads and writes."""
+
+    def compare(loop, last):
+        engine, stage = loop.engine, last.stage
+        blocks = {name: list(engine.blocks(stage, name)) for name in ("Z", "T")}
+        works = {
+            "pass": lambda: engine.drop(loop.run_pass(last, next(numbers))[0]),
+            "fft": lambda: [fft.irfft(fft.rfft(Z)).shape for Z in blocks["Z"]],
+        }
+        if store:
+            works["zarr"] = lambda: _write_and_read(blocks, scratch)
+        return median_seconds(works)
+
+    numbers = iter(range(3, 99))
+    model = Paused(10, n_anchors=ANCHORS, max_iter=100, n_threads=1, store=store)
+    model.measure = compare
+    try:
+        model.fit(data)
+    except Measured as done:
+        return done.args[0]
+
+
+def _write_and_read(blocks, scratch):
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        for name, parts in blocks.items():
+            rows, *rest = parts[0].shape
+            array = zarr.create_array(
+                f"{folder}/{name}",
+                shape=(SAMPLES, *rest),
+                chunks=(rows, *rest),
+                dtype=np.float32,
+                compressors=None,
+                config={"write_empty_chunks": True},
+            )
+            for at, part in enumerate(parts):
+                array[at * rows : (at + 1) * rows] = part
+            for at in range(len(parts)):
+                array[at * rows : (at + 1) * rows]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        data = dmvc.load(planted_store(Path(scratch) / "data.zarr", SAMPLES))
+        held, stored = measure(data, None, scratch), measure(data, f"{scratch}/state", scratch)
+    rows = [["pass, in memory", held["pass"]], ["bare FFT and inverse", held["fft"]]]
+    rows += [["pass, through zarr", stored["pass"]], ["bare zarr write and read", stored["zarr"]]]
+    print_table(["one thread", "seconds"], [[name, f"{took:.2f}"] for name, took in rows])
+    through_zarr = stored["pass"] / (held["pass"] + stored["zarr"])
+    verdicts = [
+        meets("pass over bare FFT", held["pass"] / held["fft"], most=4),
+        meets("pass through zarr over (pass in memory + bare zarr)", through_zarr, most=1.25),
+    ]
+    sys.exit(not all(verdicts))
