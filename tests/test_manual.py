@@ -1,0 +1,53 @@
+"""The README's code runs, and the manual's links lead somewhere."""
+
+import doctest
+import re
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import dmvc
+from dmvc.trials.metrics import score
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+
+
+def test_the_readme_runs(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(blocks("python")), names)
+    assert score(names["y"], names["model"].labels_)["acc"] > 0.9
+    for line in "".join(blocks("sh")).splitlines():
+        command(*shlex.split(line, comments=True)[1:])
+    assert score(names["y"], pd.read_csv("predicted.csv")["cluster"])["acc"] > 0.9
+    assert Path("run/report.html").is_file()
+    assert len(pd.read_csv("sweep/trials.csv")) == 8
+
+
+@pytest.mark.parametrize("name", ["TCGL", "CISCAL"])
+def test_the_estimators_examples_run(name):
+    runner = doctest.DocTestRunner()
+    for example in doctest.DocTestFinder(recurse=False).find(getattr(dmvc, name)):
+        runner.run(example)
+    assert runner.tries > 0 and runner.failures == 0
+
+
+def test_links_lead_to_pages_and_headings():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor in [title.replace(" ", "-") for title in titles], (page, anchor)
+
+
+def test_every_public_name_is_in_the_api_page():
+    page = (ROOT / "docs/api.md").read_text()
+    assert [name for name in dmvc.__all__ if f"dmvc.{name}" not in page] == []
