@@ -175,8 +175,9 @@ def _are_components(values: Matrix) -> bool:
 
     Z-scores would raise the last of them, which are noise, to the size of the first.
     """
-    if not isinstance(values, np.ndarray) or min(values.shape) < 10:
+    if min(values.shape) < 10:
         return False
+    values = to_dense(values)
     spread = np.abs(values - values.mean(axis=0)).mean(axis=0)
     ranks = np.argsort(np.argsort(spread))
     if np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > -0.8 or spread[0] < 2 * spread[-1]:

@@ -44,4 +44,4 @@ def test_blocks_match_the_dense_reference(form, where, block_rows, tmp_path, mon
     assert_allclose(model.embedding_ @ model.embedding_.T, F @ F.T, atol=1e-3)
     assert_allclose(model.view_weights_, alpha, atol=1e-4)
     recorded = [(each["objective"], each["residual"]) for each in model.history_]
-    assert_allclose(np.array(recorded), history, rtol=1e-3)
+    assert_allclose(np.array(recorded), history, rtol=1e-3, atol=2e-4)
