@@ -20,8 +20,9 @@ from dmvc.solvers.sizing import Sampling
 SAMPLE_ROWS = 2000
 MOST_CANDIDATE = 200
 _FEWEST_PER_CLUSTER = 5
-#: Near neighbours keep small clusters apart, and wide ones hold large clusters together.
-_NEAR, _WIDE = 10, 60
+#: The near and wide neighbours of two graphs. The first keeps small clusters apart, and the
+#: second holds large ones together.
+_SCALES = ((6, 0), (10, 60))
 
 
 def is_chosen(n_clusters: Any) -> bool:
@@ -40,7 +41,7 @@ def fewest_clusters(n_clusters: Any, n_samples: int) -> int:
 def gather_evidence(
     model: Any, engine: Engine, data: Dataset, census: Census, sampling: Sampling
 ) -> list[dict]:
-    """Return the evidence for each candidate, from the fused neighbour graph of a sample."""
+    """Return the evidence for each candidate, from the fused neighbour graphs of a sample."""
     rows = np.flatnonzero(census.mask.any(axis=1))
     priority = seeded_priority(census.hashes()[rows], sampling.seed)
     rows = rows[np.unique(priority, return_index=True)[1][:SAMPLE_ROWS]]
@@ -49,8 +50,8 @@ def gather_evidence(
     sample = data.replace(views=census.views).take(rows).replace(mask=census.mask[rows])
     if engine.progress:
         engine.progress("choosing the number of clusters", 0, 1)
-    graph = _graph(model, sample, sampling) if len(rows) > 2 else sparse.csr_array((len(rows),) * 2)
-    n = graph.shape[0]
+    graphs = [_graph(model, sample, sampling, *scale) for scale in _SCALES if len(rows) > 2]
+    n = graphs[0].shape[0] if graphs else len(rows)
     limits = [n - 1, model.n_anchors, model.max_fit_rows]
     most = min(limit for limit in limits if isinstance(limit, int | np.integer))
     if automatic := isinstance(model.n_clusters, str):
@@ -60,7 +61,7 @@ def gather_evidence(
         raise InputError(
             f"{n} distinct samples are too few to choose n_clusters from {model.n_clusters!r}"
         )
-    return weigh_candidates(graph, candidates, thin=automatic)
+    return weigh_candidates(graphs, candidates, thin=automatic)
 
 
 def best_candidate(evidence: list[dict], n_clusters: Any) -> int:
@@ -86,13 +87,15 @@ def _listed(candidates: Any) -> list[int]:
     return found
 
 
-def _graph(model: Any, sample: Dataset, sampling: Sampling) -> sparse.csr_array:
+def _graph(
+    model: Any, sample: Dataset, sampling: Sampling, near: int, wide: int
+) -> sparse.csr_array:
     """Return the input graph among the sample's distinct rows. It is the same for any method."""
     pilot = make_estimator(
         "tcgl",
         n_clusters=2,
-        n_neighbors=min(_NEAR, max(sample.n_samples // 6, 2)),
-        n_wide_neighbors=min(_WIDE, sample.n_samples // 3),
+        n_neighbors=min(near, max(sample.n_samples // 6, 2)),
+        n_wide_neighbors=min(wide, sample.n_samples // 3),
         n_anchors="all",
         max_iter=0,
         preprocess=sampling.preparations,

@@ -1,4 +1,4 @@
-"""The evidence that a neighbour graph holds for each number of clusters.
+"""The evidence that neighbour graphs hold for each number of clusters.
 
 Each measure misleads alone. The separation likes two clusters, since any cloud splits cleanly in
 a space of two eigenvectors. Modularity gives two clusters at most a half, but hardly falls when a
@@ -20,23 +20,27 @@ _EVERY_UP_TO, _BAND = 30, 1.1
 _LLOYD_STEPS = 10
 
 
-def weigh_candidates(S: sparse.csr_array, candidates: Sequence[int], thin: bool) -> list[dict]:
+def weigh_candidates(
+    graphs: Sequence[sparse.csr_array], candidates: Sequence[int], thin: bool
+) -> list[dict]:
     """Return each candidate's score, separation, modularity and eigengap.
 
     Parameters
     ----------
-    S : square matrix
-        The graph.
+    graphs : list of square matrices
+        Graphs of the same samples. Each measure is averaged over them.
     candidates : list of int
         Ascending, and below the number of samples.
     thin : bool
         Among large candidates, keep only those with the widest eigengap of their band.
     """
-    W = sparse.csr_array(S + S.T, dtype=np.float64)
-    values, vectors = _spectrum(W, candidates[-1] + 1)
+    symmetric = [sparse.csr_array(S + S.T, dtype=np.float64) for S in graphs]
+    spectra = [_spectrum(W, candidates[-1] + 1) for W in symmetric]
+    values = np.mean([own for own, _ in spectra], axis=0)
     gaps, rows = -np.diff(values).clip(max=0), []
     for k in _thinned(candidates, gaps) if thin else candidates:
-        separation, modularity = _measure(W, vectors[:, :k])
+        measures = [_measure(W, U[:, :k]) for W, (_, U) in zip(symmetric, spectra, strict=True)]
+        separation, modularity = np.mean(measures, axis=0).tolist()
         row = {"n_clusters": int(k), "score": separation * max(modularity, 0)}
         evidence = {"separation": separation, "modularity": modularity}
         rows.append(row | evidence | {"eigengap": float(gaps[k - 1])})

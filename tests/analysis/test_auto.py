@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::dmvc.DataWarning")
 def test_the_evidence_for_cliques_is_exact():
     clique = np.ones((6, 6)) - np.eye(6)
     graph = sparse.csr_array(linalg.block_diag(*[clique] * 4))
-    evidence = weigh_candidates(graph, [2, 3, 4, 5, 6], thin=False)
+    evidence = weigh_candidates([graph], [2, 3, 4, 5, 6], thin=False)
     expected = {"n_clusters": 4, "score": 1, "eigengap": 1.2, "separation": 1, "modularity": 0.75}
     assert evidence.pop(2) == pytest.approx(expected)
     assert max(row["score"] for row in evidence) < 0.95

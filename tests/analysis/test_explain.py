@@ -136,3 +136,13 @@ def test_saved_tables_come_back_and_edits_are_kept(found, tmp_path):
     with pytest.raises(InputError, match="is no explanation"):
         found.save(tmp_path, overwrite=True)
     assert (folder / "markers.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("n_anchors", ["auto", 30])
+def test_ciscal_is_explained_and_imputed_alike(n_anchors, recwarn):
+    data = planted(60, 3)
+    model = dmvc.CISCAL(3, n_anchors=n_anchors).fit(data)
+    found = dmvc.explain(model, data, n_resamples=1)
+    assert found.views[["agreement", "ari_alone"]].min(axis=None) > 0.8
+    estimate = dmvc.impute(model, data, views=["view0"]).data.views[0]
+    assert ((estimate - data.views[0])[~data.mask[:, 0]] ** 2).mean() < 1.8
