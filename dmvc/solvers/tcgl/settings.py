@@ -40,7 +40,9 @@ class Settings:
             return self.k, max(self.wide or 0, self.k)
         per_cluster, square = shape.m / shape.n_clusters, shape.m == shape.n
         k = int(np.clip(per_cluster, 6, 20)) if square else 6
-        wide = int(min(2 * per_cluster, 60 if square else 18))
+        # Among few clusters one may be far above the mean size. Among many, such links only blur.
+        reach = 1 + min(10 / shape.n_clusters, 1)
+        wide = int(min(reach * per_cluster, 60 if square else 18))
         return k, max(wide if self.wide is None else self.wide, k)
 
 
