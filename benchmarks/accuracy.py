@@ -117,7 +117,7 @@ def order():
 
 def larger():
     data = {path.stem: dmvc.load(path) for path in sorted(data_folder().glob("larger/*.mat"))}
-    ablations = {name: ABLATIONS[name] for name in ("input graphs alone", "near neighbours only")}
+    ablations = {"input graphs alone": {"max_iter": 0}}
     show(mean_acc(data, ["dataset", "method"], [{"method": "tcgl", "ablations": ablations}]))
     return []
 

@@ -56,8 +56,8 @@ class TCGL(MultiViewClustering):
         6 with anchors.
     n_wide_neighbors : int or "auto"
         Half of a sample's weight is spread over this many neighbours, which holds large clusters
-        together. "auto" is the columns per cluster times 1 + min(10 / n_clusters, 1), up to 60,
-        or 18 with anchors. If `n_neighbors` is a number it is 0, for none.
+        together. "auto" is n / n_clusters times 1 + min(10 / n_clusters, 1), up to 60. With
+        anchors, or if `n_neighbors` is a number, it is 0, for none.
     n_anchors : int, "auto" or "all"
         The samples that every sample is compared with. Time and state grow with n x n_anchors.
         "auto" is every sample up to 3,000, and then max(1024, 10 n_clusters).

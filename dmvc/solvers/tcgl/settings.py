@@ -38,11 +38,14 @@ class Settings:
         """Return the numbers of near neighbours, and of all, per row and view."""
         if self.k is not None:
             return self.k, max(self.wide or 0, self.k)
-        per_cluster, square = shape.m / shape.n_clusters, shape.m == shape.n
-        k = int(np.clip(per_cluster, 6, 20)) if square else 6
+        if shape.m < shape.n:
+            # Each anchor stands for many samples, so a few of them reach far already.
+            return 6, max(self.wide or 0, 6)
+        per_cluster = shape.n / shape.n_clusters
+        k = int(np.clip(per_cluster, 6, 20))
         # Among few clusters one may be far above the mean size. Among many, such links only blur.
         reach = 1 + min(10 / shape.n_clusters, 1)
-        wide = int(min(reach * per_cluster, 60 if square else 18))
+        wide = int(min(reach * per_cluster, 60))
         return k, max(wide if self.wide is None else self.wide, k)
 
 
