@@ -43,7 +43,9 @@ def test_the_commands_of_the_compose_file(launch, work):
     local = translator({"scheduler:": "127.0.0.1:", "${DMVC_WORKER_MEMORY:-4GB}": "4GB"})
     scheduler = local(services["scheduler"]["command"])
     scheduler[scheduler.index("--host") + 1] = "127.0.0.1"
-    for command in (scheduler, local(services["worker"]["command"])):
+    # Without a host a worker listens on every interface, which only a container may.
+    worker = [*local(services["worker"]["command"]), "--host", "127.0.0.1"]
+    for command in (scheduler, worker):
         launch.start(run_program, command)
     shell, flag, script, name = local(services["dmvc"]["entrypoint"])
     example = re.search(r"run --rm dmvc (.*)", (DEPLOY / "compose/compose.yaml").read_text())[1]
