@@ -14,7 +14,17 @@ from common import meets, planted_store, print_table, run_python
 def cluster(data, *options):
     """Run the command with every row in the solver, and return its usage and its run.json."""
     out = data.parent / "out"
-    arguments = ["-k", 10, "-o", out, "--overwrite", "--set", "max_fit_rows=none", *options]
+    arguments = [
+        "-k",
+        10,
+        "-o",
+        out,
+        "--overwrite",
+        "--no-explanation",
+        "--set",
+        "max_fit_rows=none",
+        *options,
+    ]
     usage = run_python("-m", "dmvc", "cluster", data, *arguments)
     return usage, json.loads((out / "run.json").read_text())
 

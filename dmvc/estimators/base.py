@@ -190,7 +190,11 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         result = read_out(engine, survey, solution)
         labels = np.concatenate(list(engine.blocks(result, "labels")))
         sizes = np.bincount(labels + 1, minlength=len(solution.centres) + 1)[1:]
-        by_size = np.argsort(-sizes, kind="stable")
+        # Rounding can renumber k-means' clusters, so equal sizes go by their first watched row.
+        first = np.full(len(sizes), len(labels))
+        found, places = np.unique(labels[survey.rows[survey.watched]], return_index=True)
+        first[found] = places
+        by_size = np.lexsort((first, -sizes))
         self.labels_ = np.append(np.argsort(by_size), -1).astype(np.int32)[labels]
         self.confidence_ = np.concatenate(list(engine.blocks(result, "confidence")))
         self.embedding_ = join_dense(engine.blocks(result, "F"), engine.spare_bytes)

@@ -81,3 +81,10 @@ def test_a_mask_is_the_same_as_empty_rows_and_labels_are_not_used(overlapping):
     mask = np.column_stack([~np.isnan(view[:, 0]) for view in views])
     hidden = dmvc.Dataset([np.nan_to_num(view, nan=1e9) for view in views], mask=mask, labels=y)
     assert_array_equal(dmvc.TCGL(4).fit_predict(hidden, y), dmvc.TCGL(4).fit_predict(views))
+
+
+def test_clusters_of_equal_size_keep_their_numbers_whatever_the_blocks(tmp_path):
+    views, _ = blobs((40,) * 10, apart=20)
+    expected = dmvc.TCGL(10, n_anchors=100).fit_predict(views)
+    small = dmvc.TCGL(10, n_anchors=100, memory="12MB", store=tmp_path)
+    assert_array_equal(small.fit_predict(views), expected)

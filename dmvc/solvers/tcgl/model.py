@@ -85,7 +85,8 @@ def advance(
     sums, entries = np.zeros((N_SUMS, n_views)), []
     F = step.embedding.of_rows(last.S, own)
     listers = problem.co_neighbours.listers
-    fixed = (
+    fixed: tuple = (
+        not step.final,
         np.ascontiguousarray(step.embedding.columns.T),
         problem.present,
         listers.indptr,
@@ -106,7 +107,8 @@ def advance(
             split_spectrum(last.T[rows], step.filters, problem.mu, spectrum, multiplier)
             target = fft.irfft(spectrum[:size].view(np.complex64), length)
         inputs = (G.columns[rows], G.weights[rows], own[rows], F[rows], Z_old, target)
-        update_rows(*inputs, not step.final, *fixed, S, Z[rows], sums)
+        results = (S, Z[rows], sums)
+        update_rows(*inputs + fixed + results)
         if not step.final:
             join_spectrum(fft.rfft(Z[rows]).view(np.float32), multiplier, T[rows], gram, cross)
         entries.append(positive_entries(S[:size]))
