@@ -49,6 +49,7 @@ def check_labels(survey: Survey, labels: np.ndarray) -> dict[str, float]:
     found, shape = len(np.unique(labels[labels >= 0])), survey.shape
     if found < min(shape.n_clusters, survey.n_distinct):
         _warn(f"only {found} distinct clusters were found, of the {shape.n_clusters} asked for")
+    _warn_about_repeats(survey, labels)
     rows, census = survey.rows[survey.watched], survey.census
     pattern = np.unique(np.packbits(census.mask[rows], axis=1), axis=0, return_inverse=True)[1]
     checks = {"pattern_information": _information(labels[rows], pattern.ravel())}
@@ -66,6 +67,21 @@ def check_labels(survey: Survey, labels: np.ndarray) -> dict[str, float]:
                 f"{checks['batch_information']:.2f}), even after centring each"
             )
     return checks
+
+
+def _warn_about_repeats(survey: Survey, labels: np.ndarray) -> None:
+    """Warn if enough identical rows for a cluster were fitted as one, and joined a larger group."""
+    labelled = np.flatnonzero(labels >= 0)
+    enough = max(len(labelled) / (2 * survey.shape.n_clusters), 10)
+    if len(labelled) - survey.n_distinct + 1 < enough:
+        return
+    _, first, counts = np.unique(survey.census.hashes()[labelled], True, return_counts=True)
+    cluster = labels[labelled[first[counts.argmax()]]]
+    if enough <= counts.max() < 0.8 * np.sum(labels == cluster):
+        _warn(
+            f"{counts.max()} identical samples were fitted as one, and joined cluster {cluster}; "
+            "if they are a group of their own, set safeguards=False"
+        )
 
 
 def _information(labels: np.ndarray, groups: np.ndarray) -> float:

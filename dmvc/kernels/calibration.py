@@ -14,6 +14,8 @@ _LEAST_WEIGHT = 0.01
 _LEAST_AGREEMENT = 0.15
 #: A view is taken to be as good as the best on this many samples besides those that test it.
 _BENEFIT_OF_DOUBT = 1
+#: Under this weight a view is either poor or about something else.
+_DOUBTED_WEIGHT = 0.4
 #: With this many clusters, coarse agreement counts as much as agreement on neighbours.
 _COARSE_CLUSTERS = 4
 _MOST_DAMPED = 32
@@ -23,7 +25,7 @@ _DAMPING_ONSET = 0.5
 
 def view_reliability(
     views: list[Matrix], K: np.ndarray, mask: np.ndarray, k: int, n_clusters: int
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     """Weigh each view by how near it finds the neighbours that the other views choose.
 
     A view can agree on neighbours and still impose a coarse split of its own. So the weight also
@@ -43,8 +45,10 @@ def view_reliability(
 
     Returns
     -------
-    ndarray
-        A weight per view. The largest is 1.
+    weights : ndarray
+        One per view. The largest is 1.
+    independent : ndarray of bool
+        The views that the others do not bear out, but that have structure of their own.
     """
     totals, counts = _agreement(K, mask, k)
     if apart := (totals <= _LEAST_AGREEMENT * counts).all():
@@ -53,14 +57,18 @@ def view_reliability(
         totals, counts = np.transpose(halves)
     best = np.max(totals / (counts + _BENEFIT_OF_DOUBT))
     if best <= _LEAST_AGREEMENT:
-        return np.ones(len(views))
+        return np.ones(len(views)), np.zeros(len(views), bool)
     weights = (totals + _BENEFIT_OF_DOUBT * best) / (counts + _BENEFIT_OF_DOUBT)
     weights = np.maximum(weights / weights.max(), _LEAST_WEIGHT)
+    independent = (weights < _DOUBTED_WEIGHT) & (not apart)
+    for v in np.flatnonzero(independent):
+        total, count = _self_agreement(views[v], mask[:, v], k)
+        independent[v] = total >= _LEAST_AGREEMENT * count
     if not apart and len(views) > 2:
         correlations = _correlations(K, mask, weights.astype(np.float32))
         correlations[counts == 0] = correlations.max()
         weights *= np.maximum(correlations, 1e-3) ** min(_COARSE_CLUSTERS / n_clusters, 2)
-    return np.maximum(weights / weights.max(), _LEAST_WEIGHT)
+    return np.maximum(weights / weights.max(), _LEAST_WEIGHT), independent
 
 
 def nuisance_directions(X: np.ndarray, S: sparse.csr_array) -> np.ndarray:
@@ -86,11 +94,17 @@ def nuisance_directions(X: np.ndarray, S: sparse.csr_array) -> np.ndarray:
 
 
 def _self_agreement(view: Matrix, present: np.ndarray, k: int) -> tuple[float, float]:
-    if view.shape[1] < 3:  # One feature, and the constant column.
-        return 0.0, 0.0
+    """Return `_agreement` between two halves of a view. Its last column is the constant one."""
     last, mask = view.shape[1] - 1, np.column_stack([present, present])
+    # The indicators of one category exclude each other, which is no evidence: they stay together.
+    high = (view[:, :last] > 0).astype(np.float32)
+    variable = np.r_[0, np.cumsum((high[:, 1:] * high[:, :-1]).sum(axis=0) > 0)]
+    if variable[-1] == 0:
+        return 0.0, 0.0
     # Each half goes without the rows' common scale, which would tie it to the other.
-    halves = [unit_rows(view[:, np.r_[first:last:2, last]]) for first in (0, 1)]
+    halves = [
+        unit_rows(view[:, np.r_[np.flatnonzero(variable % 2 == odd), last]]) for odd in (0, 1)
+    ]
     totals, counts = _agreement(mutual_similarities(halves, mask), mask, k)
     return totals.mean(), counts.mean()
 

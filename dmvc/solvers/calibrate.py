@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from dmvc.kernels.calibration import nuisance_directions, view_reliability
 from dmvc.kernels.matrices import Matrix
@@ -12,6 +13,7 @@ from dmvc.kernels.similarity import mutual_similarities
 from dmvc.solvers.sizing import Sampling, Shape
 
 _FUSION = 0.65
+_CLEAR_GAP = 0.08
 
 
 def calibrate(
@@ -38,16 +40,31 @@ def calibrate(
     views, mask = [view[rows] for view in prepared], mask[rows]
     K = mutual_similarities(views, mask)
     if weighs:
-        weights = view_reliability(views, K, mask, k, shape.n_clusters)
+        weights, independent = view_reliability(views, K, mask, k, shape.n_clusters)
+        # Views that agree may still show too few clusters, and an independent one the rest.
+        if independent.any() and shape.n_clusters < len(rows):
+            choices = (weights, np.where(independent, 1, weights))
+            without, gap = (_eigengap(_graph(K, mask, w, k), shape.n_clusters) for w in choices)
+            weights = choices[1] if gap > max(_CLEAR_GAP, 3 * without) else weights
     if damped:
-        G = Graphs.empty(len(rows), len(views), k)
-        present, own = np.ascontiguousarray(mask.T, np.float32), np.arange(len(rows), dtype="int32")
-        trust = weights.astype(np.float32)
-        fused_neighbours(K, mask, present, own, trust, _FUSION, k, G.columns, G.weights)
-        S = G.mean(len(rows), trust)
+        S = _graph(K, mask, weights, k)
     for v in damped:
         if (has := mask[:, v]).sum() >= 2 * k:
             directions = nuisance_directions(views[v][has], S[has][:, has])
             preparations[v] = replace(preparations[v], nuisance=directions)
             prepared[v] = damp(prepared[v], directions)
     return weights
+
+
+def _graph(K: np.ndarray, mask: np.ndarray, weights: np.ndarray, k: int) -> sparse.csr_array:
+    G, trust = Graphs.empty(*mask.shape, k), weights.astype(np.float32)
+    present, own = np.ascontiguousarray(mask.T, np.float32), np.arange(len(mask), dtype=np.int32)
+    fused_neighbours(K, mask, present, own, trust, _FUSION, k, G.columns, G.weights)
+    return G.mean(len(mask), trust)
+
+
+def _eigengap(S: sparse.csr_array, n_clusters: int) -> float:
+    W = (S + S.T).toarray()
+    root = np.maximum(W.sum(axis=1), 1e-12) ** -0.5
+    values = np.linalg.eigvalsh(root[:, None] * W * root)
+    return float(values[-n_clusters] - values[-n_clusters - 1])

@@ -144,3 +144,35 @@ def test_a_very_wide_sparse_view_fits_a_small_budget():
         (np.ones(words.size), (np.arange(600).repeat(40), words.ravel())), (600, 100_000)
     )
     assert acc(y, dmvc.TCGL(3, memory="60MB").fit_predict([text])) == 1
+
+
+@pytest.mark.parametrize(
+    "splits", [[[0, 0, 1, 1]] * 2 + [[0, 1, 0, 1]], [[1, 0, 0]] * 2 + [[0, 1, 0]]]
+)
+def test_a_view_that_completes_the_others_is_kept(splits):
+    random, y = np.random.default_rng(0), np.arange(300) % len(splits[0])
+    views = [random.normal(size=(300, 10)) + 4 * np.array(split)[y, None] for split in splits]
+    assert acc(y, dmvc.TCGL(y.max() + 1).fit_predict(views)) == 1
+
+
+def test_a_view_with_unrelated_clusters_is_not():
+    views, y = blobs((80,) * 4, (10, 10), apart=1)
+    unrelated = blobs((80,) * 4, (10,), apart=3, seed=1)[0]
+    model = dmvc.TCGL(4).fit(views + unrelated)
+    assert acc(y, model.labels_) > 0.97 and model.view_weights_[2] < 0.05
+
+
+def test_the_indicators_of_a_category_do_not_vouch_for_each_other():
+    (good,), y = blobs((100,) * 3, (10,), apart=5)
+    random = np.random.default_rng(0)
+    clinical = np.hstack([np.eye(k)[random.integers(k, size=300)] for k in (2, 4)])
+    model = dmvc.TCGL(3).fit([good, np.column_stack([clinical, random.normal(size=300)])])
+    assert acc(y, model.labels_) == 1
+
+
+def test_a_class_of_identical_rows_is_reported_with_its_remedy():
+    y, random = np.arange(300) % 3, np.random.default_rng(0)
+    mutations = (random.random((300, 20)) < 0.5) * (np.repeat([1, 2], 10) == y[:, None])
+    with pytest.warns(dmvc.DataWarning, match="100 identical samples.*safeguards=False"):
+        dmvc.TCGL(3).fit([mutations])
+    assert acc(y, dmvc.TCGL(3, safeguards=False).fit_predict([mutations])) > 0.99
