@@ -152,7 +152,8 @@ def _fit_and_write(
 def print_summary(model: "MultiViewClustering", scores: dict[str, float] | None) -> None:
     """Print what was found, and the scores where there are labels."""
     weights = zip(model.view_names_, model.view_weights_, strict=True)
-    print(f"{len(model.labels_)} samples in {model.labels_.max() + 1} clusters")
+    found = int(model.labels_.max()) + 1
+    print(f"{len(model.labels_)} samples in {found} cluster{'s' * (found != 1)}")
     if model.candidates_:
         best = sorted(model.candidates_, key=lambda row: -row["score"])[:_CANDIDATES_PRINTED]
         print(f"the best of {len(model.candidates_)} candidates:")

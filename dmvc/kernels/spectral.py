@@ -136,7 +136,8 @@ def add_symmetric_product(
 def upper_gram(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, m: int) -> np.ndarray:
     """Return the upper triangle of ``S'S`` in float64, for CSR rows with sorted columns."""
     gram, row = np.zeros((m, m)), np.zeros(m)
-    for i in range(len(indptr) - 1):
+    # Rows of one cluster add to the same part of the sum, which then stays in the cache.
+    for i in np.argsort(np.append(indices, 0)[(indptr[:-1] + indptr[1:]) // 2]):
         columns = indices[indptr[i] : indptr[i + 1]]
         weights = values[indptr[i] : indptr[i + 1]]
         for p in range(len(columns)):
