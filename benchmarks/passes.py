@@ -4,7 +4,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import zarr
 from common import median_seconds, meets, planted_store, print_table
 from scipy import fft
@@ -32,13 +31,13 @@ def measure(data, store, scratch):
 
     def compare(loop, last):
         engine, stage = loop.engine, last.stage
-        blocks = {name: list(engine.blocks(stage, name)) for name in ("Z", "T")}
+        blocks = list(engine.blocks(stage, "Z"))
         works = {
             "pass": lambda: engine.drop(loop.run_pass(last, next(numbers))[0]),
-            "fft": lambda: [fft.irfft(fft.rfft(Z)).shape for Z in blocks["Z"]],
+            "fft": lambda: [fft.irfft(fft.rfft(Z)).shape for Z in blocks],
         }
         if store:
-            works["zarr"] = lambda: _write_and_read(blocks, scratch)
+            works["zarr"] = lambda: _copy_chunks(engine.store.url, stage, loop.start.stage, scratch)
         return median_seconds(works)
 
     numbers = iter(range(3, 99))
@@ -50,22 +49,21 @@ def measure(data, store, scratch):
         return done.args[0]
 
 
-def _write_and_read(blocks, scratch):
+def _copy_chunks(state, stage, graphs, scratch):
+    """Read the chunks that a pass reads and write those that it writes, with plain zarr calls."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        for name, parts in blocks.items():
-            rows, *rest = parts[0].shape
-            array = zarr.create_array(
-                f"{folder}/{name}",
-                shape=(SAMPLES, *rest),
-                chunks=(rows, *rest),
-                dtype=np.float32,
-                compressors=None,
-                config={"write_empty_chunks": True},
-            )
-            for at, part in enumerate(parts):
-                array[at * rows : (at + 1) * rows] = part
-            for at in range(len(parts)):
-                array[at * rows : (at + 1) * rows]
+        for name in ("columns", "weights"):
+            array = zarr.open_array(f"{state}/{graphs.name}/{name}", mode="r")
+            for at in range(array.nchunks):
+                array.blocks[at]
+        for at, chunks in enumerate(Path(state, stage.name).rglob("c")):
+            array = zarr.open_array(chunks.parent, mode="r")
+            layout = {name: getattr(array, name) for name in ("shape", "chunks", "dtype")}
+            config = {"write_empty_chunks": True}
+            copy = zarr.create_array(f"{folder}/{at}", compressors=None, config=config, **layout)
+            for file in filter(Path.is_file, chunks.rglob("*")):
+                index = tuple(map(int, file.relative_to(chunks).parts))
+                copy.blocks[index] = array.blocks[index]
 
 
 if __name__ == "__main__":
