@@ -57,7 +57,7 @@ def calibrate(
 
 
 def _graph(K: np.ndarray, mask: np.ndarray, weights: np.ndarray, k: int) -> sparse.csr_array:
-    G, trust = Graphs.empty(*mask.shape, k), weights.astype(np.float32)
+    G, trust = Graphs.empty(len(mask), len(K), k), weights.astype(np.float32)
     present, own = np.ascontiguousarray(mask.T, np.float32), np.arange(len(mask), dtype=np.int32)
     fused_neighbours(K, mask, present, own, trust, _FUSION, k, G.columns, G.weights)
     return G.mean(len(mask), trust)
