@@ -145,7 +145,7 @@ def _fit_and_write(
         with model._fitting(data, progress):
             progress("writing", 0, 1)
             scores = _scores(model, data)
-            run_folder.write_run(out, model, data, about | scores | {"timings": clock.totals()})
+            run_folder.write_run(out, model, data, about | scores, clock.totals)
     print_summary(model, scores.get("scores"))
 
 
@@ -156,7 +156,8 @@ def print_summary(model: "MultiViewClustering", scores: dict[str, float] | None)
     print(f"{len(model.labels_)} samples in {found} cluster{'s' * (found != 1)}")
     if model.candidates_:
         best = sorted(model.candidates_, key=lambda row: -row["score"])[:_CANDIDATES_PRINTED]
-        print(f"the best of {len(model.candidates_)} candidates:")
+        count = len(model.candidates_)
+        print(f"the best of {count} candidates:" if count > 1 else "the only candidate:")
         print("  clusters  score  separation  modularity  eigengap")
         for row in best:
             print(_CANDIDATE.format(**row))
@@ -219,5 +220,6 @@ class _Clock:
         self._stage, self._since = stage, now
 
     def totals(self) -> dict[str, float]:
+        self.enter(self._stage)
         seconds = self._seconds | {"total": sum(self._seconds.values())}
         return {stage: round(value, 3) for stage, value in seconds.items()}

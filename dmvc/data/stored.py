@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import zarr
 from scipy import sparse
+from zarr.codecs import BloscCodec
 
 from dmvc.data.views import PIECE_BYTES, Matrix, View, is_sparse, iter_pieces
 from dmvc.errors import InputError
@@ -70,10 +71,10 @@ def write_pieces(
     if as_sparse:
         return _write_sparse(parent.create_group(name), pieces, width, dtype)
     rows = max(1, PIECE_BYTES // (8 * max(width, 1)))
-    array = _growing(parent, name, (rows, width), dtype, np.nan)
+    array = _Growing(parent, name, (rows, width), dtype, np.nan)
     for piece in pieces:
-        array.append(np.asarray(piece, dtype))
-    return array
+        array.add(np.asarray(piece, dtype))
+    return array.finish()
 
 
 def open_view(parent: zarr.Group, name: str) -> View:
@@ -85,30 +86,63 @@ def open_view(parent: zarr.Group, name: str) -> View:
 def _write_sparse(
     group: zarr.Group, pieces: Iterable[Matrix], width: int, dtype: np.dtype
 ) -> StoredSparse:
-    indptr = _growing(group, "indptr", (_SPARSE_CHUNK // 8,), np.dtype(np.int64), -1)
-    indices = _growing(group, "indices", (_SPARSE_CHUNK,), np.dtype(np.int32), -1)
-    data = _growing(group, "data", (_SPARSE_CHUNK,), dtype, 0)
-    indptr.append(np.zeros(1, np.int64))
+    indptr = _Growing(group, "indptr", (_SPARSE_CHUNK // 8,), np.dtype(np.int64), -1)
+    # Shuffled bytes shrink column numbers to a third, at several times the speed of zstd.
+    quick = BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
+    indices = _Growing(group, "indices", (_SPARSE_CHUNK,), np.dtype(np.int32), -1, quick)
+    data = _Growing(group, "data", (_SPARSE_CHUNK,), dtype, 0, quick)
+    indptr.add(np.zeros(1, np.int64))
     for piece in pieces:
-        rows = sparse.csr_array(piece, dtype=dtype, copy=True)
-        rows.sum_duplicates()
-        rows.eliminate_zeros()
-        indptr.append(rows.indptr[1:].astype(np.int64) + data.shape[0])
-        indices.append(rows.indices)
-        data.append(rows.data)
-    group.attrs["shape"] = [indptr.shape[0] - 1, width]
+        rows = sparse.csr_array(piece, dtype=dtype)
+        if not (rows.has_canonical_format and rows.data.all()):
+            rows = rows.copy()
+            rows.sum_duplicates()
+            rows.eliminate_zeros()
+        indptr.add(rows.indptr[1:].astype(np.int64) + data.length)
+        indices.add(rows.indices)
+        data.add(rows.data)
+    for array in (indptr, indices, data):
+        array.finish()
+    group.attrs["shape"] = [indptr.length - 1, width]
     return StoredSparse(group)
 
 
-def _growing(
-    parent: zarr.Group, name: str, chunks: tuple[int, ...], dtype: np.dtype, fill: float
-) -> zarr.Array:
-    return parent.create_array(
-        name,
-        shape=(0, *chunks[1:]),
-        chunks=chunks,
-        dtype=dtype,
-        fill_value=fill,
-        compressors=None if len(chunks) > 1 else "auto",
-        config={"write_empty_chunks": True},
-    )
+class _Growing:
+    """An array that is appended to in whole chunks, since zarr would rewrite a partial one."""
+
+    def __init__(
+        self,
+        parent: zarr.Group,
+        name: str,
+        chunks: tuple[int, ...],
+        dtype: np.dtype,
+        fill: float,
+        compressor: BloscCodec | None = None,
+    ) -> None:
+        self._array = parent.create_array(
+            name,
+            shape=(0, *chunks[1:]),
+            chunks=chunks,
+            dtype=dtype,
+            fill_value=fill,
+            compressors=compressor,
+            config={"write_empty_chunks": True},
+        )
+        self._waiting: list[np.ndarray] = []
+        self.length = 0
+
+    def add(self, values: np.ndarray) -> None:
+        self._waiting.append(values)
+        self.length += len(values)
+        if sum(part.nbytes for part in self._waiting) >= PIECE_BYTES:
+            self._write_up_to(self.length - self.length % self._array.chunks[0])
+
+    def finish(self) -> zarr.Array:
+        self._write_up_to(self.length)
+        return self._array
+
+    def _write_up_to(self, stop: int) -> None:
+        if count := stop - self._array.shape[0]:
+            values = np.concatenate(self._waiting, dtype=self._array.dtype)
+            self._array.append(values[:count])
+            self._waiting = [values[count:].copy()]

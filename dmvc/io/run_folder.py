@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -49,10 +49,17 @@ def claim_folder(out: Path, overwrite: bool, resume: bool) -> Iterator[None]:
                 folder.rmdir()
 
 
-def write_run(out: Path, model: MultiViewClustering, data: Dataset, about: dict[str, Any]) -> None:
+def write_run(
+    out: Path,
+    model: MultiViewClustering,
+    data: Dataset,
+    about: dict[str, Any],
+    timings: Callable[[], dict[str, float]] = dict,
+) -> None:
     """Write a finished run. Earlier output stays until all of the new is ready.
 
-    `about` adds to run.json, which is moved in last and so marks the run as whole.
+    `about` and `timings`, which is called once the rest is written, add to run.json. That is moved
+    in last, and so marks the run as whole.
     """
     draft = out / _DRAFT
     shutil.rmtree(draft, ignore_errors=True)
@@ -60,7 +67,8 @@ def write_run(out: Path, model: MultiViewClustering, data: Dataset, about: dict[
     try:
         model.save(draft / MODEL)
         write_labels(draft / LABELS, data.ids, model.labels_, model.confidence_)
-        (draft / RECORD).write_text(json.dumps(_record(model) | plain(about), indent=2) + "\n")
+        record = _record(model) | plain(about) | {"timings": timings()}
+        (draft / RECORD).write_text(json.dumps(record, indent=2) + "\n")
     except BaseException:
         shutil.rmtree(draft)
         raise

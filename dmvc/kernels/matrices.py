@@ -60,7 +60,8 @@ def csr_from_counts(
 def renumber_columns(rows: sparse.csr_array, new_number: np.ndarray) -> sparse.csr_array:
     """Move column j of a sparse matrix to ``new_number[j]``."""
     parts = (rows.data, new_number.astype(np.int32)[rows.indices], rows.indptr)
-    return sparse.csr_array(parts, shape=rows.shape).sorted_indices()
+    # Transposing twice sorts the columns in linear time.
+    return sparse.csr_array(parts, shape=rows.shape).tocsc().tocsr()
 
 
 @kernel
