@@ -35,7 +35,8 @@ def finish(dataset: Dataset, options: ReadOptions) -> Dataset:
     shape = dataset.n_samples, dataset.n_views
     zero, blank = np.zeros(shape, bool), np.zeros(shape, bool)
     for at, view in enumerate(dataset.views):
-        if options.zero_rows_missing or is_in_memory(view):
+        # A zero in a view of one column is an ordinary value, and worth no note.
+        if options.zero_rows_missing or (is_in_memory(view) and view.shape[1] > 1):
             zero[:, at], blank[:, at] = empty_rows(view)
     zero &= True if mask is None else mask
     if zero.any():

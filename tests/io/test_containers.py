@@ -201,3 +201,13 @@ def test_input_past_a_limit_is_refused_before_it_is_read():
     Path("wide.csv").write_text("1," * limits.MAX_TABLE_COLUMNS + "1\n")
     with pytest.raises(InputError, match="columns; the limit is 2,000,000"):
         dmvc.load("wide.csv")
+
+
+@pytest.mark.parametrize(("width", "noted"), [(1, False), (2, True)])
+def test_zeros_are_noted_as_rows_only_in_a_view_of_several_columns(tmp_path, width, noted):
+    flags = np.tile(np.arange(12)[:, None] % 2, width)
+    np.savez(tmp_path / "data.npz", X0=np.arange(36.0).reshape(12, 3), X1=flags)
+    data = dmvc.load(tmp_path / "data.npz")
+    assert data.n_views == 2
+    assert any("all-zero rows" in note for note in data.notes) == noted
+    assert dmvc.load(tmp_path / "data.npz", zero_rows_missing=True).mask[:, 1].sum() == 6
