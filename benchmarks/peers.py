@@ -71,7 +71,7 @@ def hdigit():
 
 def _one_on_hdigit(method):
     data = incomplete(dmvc.load(data_folder() / "larger/hdigit.mat"))
-    fitter(method, data.take(slice(500)))()
+    fitter(method, data.take(slice(3500)))()  # enough rows to compile the anchors' kernels too
     seconds, labels = timed(fitter(method, data))
     print(json.dumps([seconds, _acc(data, labels)]))
 
