@@ -10,7 +10,10 @@ endif
 
 VENV ?= .venv-$(VERSION)
 LOCK := requirements-dev.lock
-INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --constraint $(LOCK)
+INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+	--constraint $(LOCK)
+# Compiling every installed module takes minutes. Those in use are compiled when first imported.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test lint lock clean
 
@@ -25,7 +28,7 @@ demo: $(VENV)/.runtime
 	$(VENV)/bin/dmvc demo
 
 test: $(VENV)/.dev
-	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

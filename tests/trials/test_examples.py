@@ -17,7 +17,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
 
 @pytest.mark.parametrize("name", ["tcgl_paper", "ciscal_paper"])
 def test_every_method_of_a_papers_sweep_is_scored(name, command, tmp_path):
-    file, data, out = EXAMPLES / f"{name}.toml", blobs(n=48, k=4), tmp_path / "out"
+    file, data, out = tmp_path / "sweep.toml", blobs(n=48, k=4), tmp_path / "out"
+    slow = 'method = "ciscal-paper"\n'
+    text = (EXAMPLES / f"{name}.toml").read_text()
+    file.write_text(text.replace(slow, slow + "set = { max_iter = 3 }\n"))
     sweep = tomllib.loads(file.read_text())
     views = np.empty(data.n_views, object)
     views[:] = data.views
@@ -25,7 +28,7 @@ def test_every_method_of_a_papers_sweep_is_scored(name, command, tmp_path):
     for dataset in sweep["datasets"]:
         savemat(tmp_path / f"bench/{dataset}.mat", {"X": views, "Y": data.labels})
 
-    command("trials", file, "--data-dir", tmp_path, "--repeats", 1, "-o", out)
+    command("trials", file, "--repeats", 1, "-o", out)
 
     trials = pd.read_csv(out / "trials.csv")
     assert trials["acc"].notna().all()
