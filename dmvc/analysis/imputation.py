@@ -187,7 +187,7 @@ def _try_hidden_rows(
         quota, hidden = np.ceil(_HIDDEN_SHARE * data.mask.sum(axis=0)), np.zeros_like(can_hide)
         for row in random.permutation(pool)[: int(np.ceil(_HIDDEN_SHARE * data.n_samples))]:
             if len(options := np.flatnonzero(can_hide[row] & (quota > 0))):
-                hidden[row, v := random.choice(options)] = True
+                hidden[row, v := int(random.choice(options))] = True
                 quota[v] -= 1
         can_hide &= ~hidden
         if (again := refit(model, data.replace(mask=data.mask & ~hidden), used, seed)) is None:
@@ -216,7 +216,7 @@ def _products(
         terms[:, np.isnan(true)] = 0
         if standardise:
             known = np.ma.masked_invalid(to_dense(view[:, columns])[subset.data.mask[:, v]])
-            varies = (known.max(axis=0) > known.min(axis=0)).filled(False)
+            varies = np.ma.filled(known.max(axis=0) > known.min(axis=0), False)
             terms /= np.where(varies, known.astype(float).std(axis=0).filled(0), np.inf)
         products += np.tensordot(terms, terms, ([1, 2], [1, 2]))
     return products

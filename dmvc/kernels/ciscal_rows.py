@@ -151,7 +151,8 @@ def solve_rows(
         length = np.sqrt(_dot(place, place)) + 1e-30
         for p in range(len(place)):
             _add(cost, -gamma * place[p] / length, atoms_t[p])
-        least, share = _SMALLEST_START * max(pull.max(), 0), np.float32(1 / max(degree, 1e-30))
+        least = _SMALLEST_START * max(float(pull.max()), 0.0)
+        share = np.float32(1 / max(degree, 1e-30))
         for j in range(m):
             z[j] = pull[j] * share if pull[j] > least else 0
         for v in range(n_views):

@@ -69,7 +69,9 @@ def _part(group: Any, name: str, source: str, label: str | None, scratch: Scratc
 
     if "X" not in group:
         raise InputError(f"{source} has no X; choose other modalities with --views")
-    node, obs = group["X"], read_elem(group["obs"])
+    node = group["X"]
+    obs: Any = read_elem(group["obs"])
+    var: Any = read_elem(group["var"])
     if hasattr(node, "shape"):
         view: Any = Hdf5Array(node)
     else:
@@ -82,7 +84,7 @@ def _part(group: Any, name: str, source: str, label: str | None, scratch: Scratc
         source,
         as_view(scratch.settle(view, source), name),
         index_ids(obs.index, source),
-        distinct_names(map(str, read_elem(group["var"]).index)),
+        distinct_names(map(str, var.index)),
         _labels(obs[label]) if label in obs else None,
     )
 
