@@ -217,7 +217,7 @@ def _products(
         if standardise:
             known = np.ma.masked_invalid(to_dense(view[:, columns])[subset.data.mask[:, v]])
             varies = np.ma.filled(known.max(axis=0) > known.min(axis=0), False)
-            terms /= np.where(varies, known.astype(float).std(axis=0).filled(0), np.inf)
+            terms /= np.where(varies, np.ma.filled(known.astype(float).std(axis=0), 0), np.inf)
         products += np.tensordot(terms, terms, ([1, 2], [1, 2]))
     return products
 
