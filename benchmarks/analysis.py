@@ -19,8 +19,8 @@ from sklearn.metrics.cluster import contingency_matrix
 sys.path.insert(0, str(ROOT))
 
 import dmvc
-from dmvc.estimators.registry import make_estimator
-from dmvc.kernels.matrices import to_dense
+from dmvc.data.matrices import to_dense
+from dmvc.methods.registry import make_estimator
 from dmvc.trials.masks import random_mask
 
 RATE = 0.3

@@ -11,8 +11,8 @@ from common import ROOT, data_folder, meets, print_table
 from threadpoolctl import threadpool_limits
 
 import dmvc
-from dmvc.kernels.matrices import to_dense
-from dmvc.solvers.ciscal.links import laplacian
+from dmvc.data.matrices import to_dense
+from dmvc.methods.ciscal.graph_term import laplacian
 
 
 def cpu_seconds(work: Callable[[], Any]) -> float:

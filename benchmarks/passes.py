@@ -9,7 +9,7 @@ from common import median_seconds, meets, planted_store, print_table
 from scipy import fft
 
 import dmvc
-from dmvc.solvers.tcgl.solve import prepare_loop
+from dmvc.methods.tcgl.solver import prepare_loop
 
 SAMPLES, ANCHORS = 30_000, 1024
 

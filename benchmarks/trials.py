@@ -18,7 +18,7 @@ from common import ROOT, meets, print_table, timed
 sys.path.insert(0, str(ROOT))
 
 import dmvc
-from dmvc.blocks.clusters import local_cluster
+from dmvc.runtime.clusters import local_cluster
 
 RATES = [0.1, 0.2, 0.3, 0.4]
 

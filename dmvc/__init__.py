@@ -7,14 +7,14 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `dmvc --help` and Dask workers import only what they need.
 _HOMES = {
-    "CISCAL": "dmvc.estimators.ciscal",
+    "CISCAL": "dmvc.methods.ciscal.estimator",
     "DataWarning": "dmvc.errors",
     "Dataset": "dmvc.data.dataset",
     "InputError": "dmvc.errors",
     "ResourceError": "dmvc.errors",
     "RunError": "dmvc.errors",
-    "TCGL": "dmvc.estimators.tcgl",
-    "load_model": "dmvc.estimators.saving",
+    "TCGL": "dmvc.methods.tcgl.estimator",
+    "load_model": "dmvc.methods.saving",
     "Explanation": "dmvc.analysis.explanation",
     "explain": "dmvc.analysis.explain",
     "impute": "dmvc.analysis.imputation",
@@ -24,7 +24,7 @@ _HOMES = {
     "run_trials": "dmvc.trials.runner",
     "write_report": "dmvc.report.write",
     "load": "dmvc.io.load",
-    "read_sample_sheet": "dmvc.io.sheet",
+    "read_sample_sheet": "dmvc.io.tables.sheet",
     "write_obs": "dmvc.data.multimodal",
 }
 __all__ = sorted(_HOMES)
@@ -39,12 +39,12 @@ if TYPE_CHECKING:
     from dmvc.errors import InputError as InputError
     from dmvc.errors import ResourceError as ResourceError
     from dmvc.errors import RunError as RunError
-    from dmvc.estimators.ciscal import CISCAL as CISCAL
-    from dmvc.estimators.saving import load_model as load_model
-    from dmvc.estimators.tcgl import TCGL as TCGL
     from dmvc.io.convert import convert as convert
     from dmvc.io.load import load as load
-    from dmvc.io.sheet import read_sample_sheet as read_sample_sheet
+    from dmvc.io.tables.sheet import read_sample_sheet as read_sample_sheet
+    from dmvc.methods.ciscal.estimator import CISCAL as CISCAL
+    from dmvc.methods.saving import load_model as load_model
+    from dmvc.methods.tcgl.estimator import TCGL as TCGL
     from dmvc.report.write import write_report as write_report
     from dmvc.trials.results import load_trials as load_trials
     from dmvc.trials.runner import audit_order as audit_order

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from dmvc.analysis.subset import Subset
-from dmvc.estimators.base import MultiViewClustering
-from dmvc.kernels.matrices import Matrix, to_dense
-from dmvc.kernels.preparation import learn_preparation, varying_columns
+from dmvc.data.matrices import Matrix, to_dense
+from dmvc.methods.base import MultiViewClustering
+from dmvc.preprocessing.preparation import learn_preparation, varying_columns
 
 _NEIGHBOURS = 10
 _ROWS_AT_ONCE = 256

@@ -13,7 +13,7 @@ from dmvc.data.categories import listed
 from dmvc.data.cells import as_text, fold
 from dmvc.data.join import refuse_repeats
 from dmvc.errors import DataWarning, InputError
-from dmvc.estimators.diagnostics import MOST_PATTERN_INFORMATION
+from dmvc.methods.diagnostics import MOST_PATTERN_INFORMATION
 
 TEST_COLUMNS = ["column", "n_known", "test", "effect", "p_value", "p_adjusted"]
 CROSS_COLUMNS = ["column", "value", "cluster", "count"]

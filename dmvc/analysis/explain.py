@@ -15,12 +15,12 @@ from dmvc.analysis.explanation import Explanation
 from dmvc.analysis.markers import find_markers
 from dmvc.analysis.subset import Subset, fitted_data, take_subset
 from dmvc.analysis.survival import FollowUp, compare_survival, read_follow_up, usual_columns
-from dmvc.blocks.engine import Progress
 from dmvc.data.categories import listed
 from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError
-from dmvc.estimators.base import MultiViewClustering
-from dmvc.estimators.parameters import whole
+from dmvc.methods.base import MultiViewClustering
+from dmvc.methods.parameters import whole
+from dmvc.runtime.engine import Progress
 
 #: A cluster whose best match in the refits has a lower mean Jaccard index has dissolved.
 LEAST_JACCARD = 0.5

@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from dmvc.data.atomic import atomic_folder
 from dmvc.errors import InputError
-from dmvc.io.labels import write_table
+from dmvc.io.outputs.labels import write_table
+from dmvc.runtime.safe_files import atomic_folder
 
 EXPLANATION_FORMAT = 1
 _RECORD = "explanation.json"

@@ -17,19 +17,19 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import nnls
 
-from dmvc.analysis.donors import STEPS, Donors, Walks
 from dmvc.analysis.imputed_files import write_imputation
+from dmvc.analysis.neighbour_imputation import STEPS, Donors, Walks
 from dmvc.analysis.refits import refit, used_views
 from dmvc.analysis.subset import Subset, fitted_data, take_subset
-from dmvc.blocks.engine import Progress
 from dmvc.data.categories import listed
 from dmvc.data.composed import LazyView, rows_of
 from dmvc.data.dataset import Dataset
+from dmvc.data.matrices import Matrix, to_dense
 from dmvc.data.views import PIECE_BYTES, View, is_in_memory
 from dmvc.errors import DataWarning, InputError
-from dmvc.estimators.base import MultiViewClustering
-from dmvc.estimators.parameters import seed_of
-from dmvc.kernels.matrices import Matrix, to_dense
+from dmvc.methods.base import MultiViewClustering
+from dmvc.methods.parameters import seed_of
+from dmvc.runtime.engine import Progress
 
 #: Each refit hides one view of this share of the samples that have several.
 _HIDDEN_SHARE = 0.25

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dmvc.data.atomic import atomic_folder
 from dmvc.data.dataset import Dataset
+from dmvc.data.matrices import to_dense
 from dmvc.data.views import View, iter_pieces
 from dmvc.errors import InputError, ResourceError
-from dmvc.io.labels import write_table, write_table_pieces
-from dmvc.kernels.matrices import to_dense
+from dmvc.io.outputs.labels import write_table, write_table_pieces
+from dmvc.runtime.safe_files import atomic_folder
 
 VIEWS, IMPUTED, QUALITY = "views", "imputed.csv", "quality.csv"
 #: The shortest cell is "0.0,", and an estimate has about twenty characters.

@@ -6,8 +6,8 @@ from scipy import sparse
 from scipy.stats import rankdata
 
 from dmvc.analysis.subset import Subset, feature_names
-from dmvc.kernels.matrices import Matrix, scale_rows, to_dense
-from dmvc.kernels.preparation import CENTRED
+from dmvc.data.matrices import Matrix, scale_rows, to_dense
+from dmvc.preprocessing.preparation import CENTRED
 
 COLUMNS = ["cluster", "view", "feature", "direction", "auc", "mean_in", "mean_out", "n_observed"]
 _CELLS_AT_ONCE = 2**19

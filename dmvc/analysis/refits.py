@@ -11,11 +11,11 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 from dmvc.analysis.subset import Subset
-from dmvc.blocks.engine import Progress
 from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError, ResourceError
-from dmvc.estimators.base import MultiViewClustering
-from dmvc.estimators.parameters import seed_of
+from dmvc.methods.base import MultiViewClustering
+from dmvc.methods.parameters import seed_of
+from dmvc.runtime.engine import Progress
 
 #: The share of the samples in each resample.
 RESAMPLED_SHARE = 0.8

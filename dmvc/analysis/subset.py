@@ -10,7 +10,7 @@ from dmvc.data.coerce import as_dataset
 from dmvc.data.dataset import Dataset
 from dmvc.data.views import row_bytes
 from dmvc.errors import InputError
-from dmvc.estimators.base import MultiViewClustering
+from dmvc.methods.base import MultiViewClustering
 
 _MOST_ROWS, _FEWEST_ROWS, _ROWS_PER_CLUSTER = 3000, 1000, 10
 _MOST_BYTES = 2**26

@@ -21,7 +21,7 @@ from dmvc.errors import InputError
 
 if TYPE_CHECKING:
     from dmvc.data.dataset import Dataset
-    from dmvc.estimators.base import MultiViewClustering
+    from dmvc.methods.base import MultiViewClustering
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
 _CANDIDATES_PRINTED = 5
@@ -67,7 +67,7 @@ def cluster(
     overwrite: Overwrite = False,
 ) -> None:
     """Cluster the samples, and write labels.csv, run.json, the model and an explanation to OUT."""
-    from dmvc.estimators.registry import make_estimator
+    from dmvc.methods.registry import make_estimator
 
     if labels_only and explaining != ExplainOptions():
         raise InputError("--no-explanation rules out --report, --resamples, --markers and survival")
@@ -93,7 +93,7 @@ def cluster_into(
 ) -> None:
     """Fit and write one run, and print its summary. `load` gives the data and a sheet or None."""
     from dmvc.analysis.explanation import check_replaceable
-    from dmvc.io import run_folder
+    from dmvc.io.outputs import run_folder
 
     clock = _Clock("reading")
     with shown_warnings() as doubts, run_folder.claim_folder(out, overwrite, placement.resume):
@@ -122,8 +122,8 @@ def _fit_and_write(
     clock: "_Clock",
     about: dict[str, Any],
 ) -> None:
-    from dmvc.blocks.placement import DefaultStore
-    from dmvc.io import run_folder
+    from dmvc.io.outputs import run_folder
+    from dmvc.runtime.resources import DefaultStore
 
     with ExitStack() as stack:
         # Bad parameters are refused before a cluster is started for them.
@@ -179,7 +179,7 @@ def _scores(model: "MultiViewClustering", data: "Dataset") -> dict[str, Any]:
 
 
 def _finished(out: Path, model: "MultiViewClustering", data: "Dataset") -> "MultiViewClustering":
-    from dmvc.estimators.saving import load_model
+    from dmvc.methods.saving import load_model
 
     finished = load_model(out, samples=False)
     before, now = finished._result_parameters(), model._result_parameters()

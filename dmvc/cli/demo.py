@@ -20,8 +20,8 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Cluster handwritten digits that are split into three views, 30% of each removed."""
-    from dmvc.estimators.tcgl import TCGL
     from dmvc.io.demo import digit_views
+    from dmvc.methods.tcgl.estimator import TCGL
     from dmvc.trials.masks import random_mask
 
     data = digit_views()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from dmvc.analysis.explain import Sheet
     from dmvc.analysis.explanation import Explanation
     from dmvc.data.dataset import Dataset
-    from dmvc.estimators.base import MultiViewClustering
+    from dmvc.methods.base import MultiViewClustering
 
 Run = Annotated[Path, typer.Argument(metavar="OUT", help="A folder from dmvc cluster.")]
 _RESAMPLES = 10
@@ -73,7 +73,7 @@ class ExplainOptions:
     ) -> None:
         """Explain the run in `out`, print the gist, and write the report if it is wanted."""
         from dmvc.analysis.explain import explain_fit
-        from dmvc.io.run_folder import EXPLANATION
+        from dmvc.io.outputs.run_folder import EXPLANATION
 
         resamples = _RESAMPLES * self.report if self.resamples is None else self.resamples
         with progress_bar() as progress:
@@ -102,9 +102,9 @@ def explain(
     """Explain a finished run anew, from the same input: markers, stability, a sample sheet."""
     from dmvc.analysis.explanation import check_replaceable
     from dmvc.analysis.subset import fitted_data
-    from dmvc.blocks.ledger import locked
-    from dmvc.estimators.saving import load_model
-    from dmvc.io.run_folder import EXPLANATION, read_record
+    from dmvc.io.outputs.run_folder import EXPLANATION, read_record
+    from dmvc.methods.saving import load_model
+    from dmvc.runtime.checkpoints import locked
 
     read_record(run)
     if explaining.resamples is None:

@@ -25,7 +25,7 @@ def impute(
 ) -> None:
     """Estimate the views that samples lack, from a finished run and the same input."""
     from dmvc.analysis import imputation, imputed_files
-    from dmvc.estimators.saving import load_model
+    from dmvc.methods.saving import load_model
 
     imputed_files.check_target(out, overwrite)
     model = load_model(run)

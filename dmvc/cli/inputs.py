@@ -104,7 +104,7 @@ class InputOptions:
 
     def read_sheet(self, path: str, dataset: "Dataset") -> "pd.DataFrame":
         """Read a sample sheet, with one row for each sample of a data set that `load` gave."""
-        from dmvc.io.sheet import read_sample_sheet
+        from dmvc.io.tables.sheet import read_sample_sheet
 
         return read_sample_sheet(path, dataset.ids, **self.keywords())
 

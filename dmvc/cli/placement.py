@@ -82,7 +82,7 @@ class Placement:
         if not self._given("workers", "scheduler", "scheduler_file"):
             yield "local"
             return
-        from dmvc.blocks.clusters import local_cluster
+        from dmvc.runtime.clusters import local_cluster
 
         # Each failure that Dask would log with a traceback also ends in one of dmvc's messages.
         for name in ("distributed", "distributed.client"):
@@ -98,7 +98,7 @@ class Placement:
             yield client.scheduler.address
 
     def _reach(self, stack: ExitStack) -> "Client":
-        from dmvc.blocks import clusters
+        from dmvc.runtime import clusters
 
         security, seconds = self._security(), self.wait or clusters.CONNECT_SECONDS
         address = self.scheduler or ""
@@ -113,7 +113,7 @@ class Placement:
         return client
 
     def _security(self) -> "Security | None":
-        from dmvc.blocks.clusters import tls_settings
+        from dmvc.runtime.clusters import tls_settings
 
         if not (self.tls_ca_file and self.tls_cert):
             return None

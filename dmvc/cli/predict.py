@@ -24,8 +24,8 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Label new samples, which may have any of the views, with a saved model."""
-    from dmvc.estimators.saving import load_model
-    from dmvc.io.labels import write_labels
+    from dmvc.io.outputs.labels import write_labels
+    from dmvc.methods.saving import load_model
     from dmvc.trials.metrics import score
 
     if out.is_dir():

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from dmvc.kernels.matrices import Matrix
+from dmvc.data.matrices import Matrix
 
 #: A `Matrix`, or a zarr array, Dask array or `StoredSparse` that is read by slicing its rows.
 View: TypeAlias = Any

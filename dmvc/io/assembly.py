@@ -15,9 +15,9 @@ from dmvc.io.candidates import Candidate
 from dmvc.io.files import split_name
 from dmvc.io.ids import IdRule
 from dmvc.io.options import PathLike, ReadOptions
-from dmvc.io.orientation import no_shared_id_remedy
 from dmvc.io.scratch import Scratch
-from dmvc.io.side_files import read_names
+from dmvc.io.tables.orientation import no_shared_id_remedy
+from dmvc.io.tables.side_files import read_names
 
 
 def is_file(value: PathLike) -> bool:

@@ -11,11 +11,11 @@ import numpy as np
 from dmvc.data.dataset import Dataset
 from dmvc.data.views import is_sparse
 from dmvc.errors import InputError, ResourceError
+from dmvc.io.containers.store import Progress, check_target, write_store
 from dmvc.io.files import is_url
 from dmvc.io.load import Inputs, load, named_paths, read
 from dmvc.io.options import PathLike, ReadOptions
 from dmvc.io.scratch import Scratch
-from dmvc.io.store import Progress, check_target, write_store
 
 
 def convert(

@@ -11,8 +11,8 @@ from dmvc.errors import InputError
 from dmvc.io.assembly import is_file
 from dmvc.io.masks import empty_rows, read_mask
 from dmvc.io.options import ReadOptions
-from dmvc.io.sheet import aligned_sheet, typed_column
-from dmvc.io.side_files import read_list
+from dmvc.io.tables.sheet import aligned_sheet, typed_column
+from dmvc.io.tables.side_files import read_list
 
 
 def finish(dataset: Dataset, options: ReadOptions) -> Dataset:

@@ -12,7 +12,7 @@ from dmvc.data.cells import fold
 from dmvc.data.join import names_samples
 from dmvc.errors import DataWarning, InputError
 from dmvc.io.options import ReadOptions
-from dmvc.io.side_files import read_columns
+from dmvc.io.tables.side_files import read_columns
 
 _COMPARED = 100_000
 

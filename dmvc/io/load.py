@@ -13,10 +13,10 @@ from dmvc.data.dataset import Dataset
 from dmvc.data.limits import MAX_VIEWS, check_count
 from dmvc.errors import InputError
 from dmvc.io.assembly import is_file
-from dmvc.io.containers import container_dataset
+from dmvc.io.containers import annotated, matlab, numpy_files, r_files
+from dmvc.io.containers.reader import container_dataset
 from dmvc.io.files import format_of, is_url, split_name
 from dmvc.io.finish import finish
-from dmvc.io.formats import annotated, matlab, numpy_files, r_files
 from dmvc.io.options import PathLike, ReadOptions
 from dmvc.io.per_view import ViewFile, per_view_dataset
 from dmvc.io.scratch import Scratch
@@ -144,8 +144,7 @@ def _whole_file(
     if kind == "h5mu":
         return annotated.read_h5mu(path, column, options, scratch)
     if kind == "zarr":
-        from dmvc.io import store
-        from dmvc.io.formats import plain_zarr
+        from dmvc.io.containers import plain_zarr, store
 
         node = store.open_node(path)
         if store.is_own(node):

@@ -8,12 +8,12 @@ from dmvc.data.composed import in_memory
 from dmvc.data.dataset import Dataset
 from dmvc.data.views import View, is_sparse, iter_pieces
 from dmvc.errors import InputError
+from dmvc.io.containers.variables import Variable, could_be_mask
 from dmvc.io.files import format_of, reading
-from dmvc.io.layout import find_layout
 from dmvc.io.options import ReadOptions
-from dmvc.io.sheet import aligned_sheet, typed_column
-from dmvc.io.side_files import read_columns, side_grid
-from dmvc.io.variables import Variable, could_be_mask
+from dmvc.io.tables.layout import find_layout
+from dmvc.io.tables.sheet import aligned_sheet, typed_column
+from dmvc.io.tables.side_files import read_columns, side_grid
 
 
 def empty_rows(view: View) -> tuple[np.ndarray, np.ndarray]:

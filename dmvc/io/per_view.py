@@ -12,17 +12,17 @@ from dmvc.data.join import Part
 from dmvc.errors import InputError
 from dmvc.io.assembly import assemble, is_file, oriented
 from dmvc.io.candidates import Candidate
-from dmvc.io.containers import candidate_of
+from dmvc.io.containers import annotated, matlab, numpy_files, r_files
+from dmvc.io.containers.reader import candidate_of
+from dmvc.io.containers.variables import find_views, titles
 from dmvc.io.files import TABLES
-from dmvc.io.formats import annotated, matlab, numpy_files, r_files
-from dmvc.io.grids import Grid, is_remark, read_grids
 from dmvc.io.ids import IdRule
-from dmvc.io.layout import find_layout
 from dmvc.io.options import ReadOptions
-from dmvc.io.orientation import asked_sides, by_names
 from dmvc.io.scratch import Scratch
-from dmvc.io.tables import Table, id_columns
-from dmvc.io.variables import find_views, titles
+from dmvc.io.tables.grids import Grid, is_remark, read_grids
+from dmvc.io.tables.layout import find_layout
+from dmvc.io.tables.orientation import asked_sides, by_names
+from dmvc.io.tables.reader import Table, id_columns
 
 
 @dataclass
@@ -105,8 +105,7 @@ def _matrix(file: ViewFile, label: str | None, options: ReadOptions, scratch: Sc
         return Candidate(name, path, numpy_files.read_sparse_npz(path, scratch))
     variables = []
     if file.kind == "zarr":
-        from dmvc.io import store
-        from dmvc.io.formats import plain_zarr
+        from dmvc.io.containers import plain_zarr, store
 
         if not store.is_own(node := store.open_node(path)):
             variables = plain_zarr.read_variables(path, node, options)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from dmvc.data.dataset import Dataset
 from dmvc.data.views import View, is_sparse, iter_pieces
-from dmvc.estimators.describe import treatments
+from dmvc.preprocessing.describe import treatments
 
 _MOST_PATTERNS = 12
 _EXAMPLES = 3

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from dmvc.analysis.explanation import Explanation
-from dmvc.estimators.saving import load_model
-from dmvc.io.run_folder import EXPLANATION, read_record
+from dmvc.io.outputs.run_folder import EXPLANATION, read_record
+from dmvc.methods.saving import load_model
 from dmvc.report.run_figures import MAX_SAMPLES
 
 

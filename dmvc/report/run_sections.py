@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dmvc.estimators.diagnostics import MOST_PATTERN_INFORMATION
+from dmvc.methods.diagnostics import MOST_PATTERN_INFORMATION
 from dmvc.report import explanation_sections as explained
 from dmvc.report import run_figures as figures
 from dmvc.report.page import Caution, Chart, Parts, Section, count

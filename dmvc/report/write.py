@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from dmvc.errors import InputError
-from dmvc.io.run_folder import RECORD
+from dmvc.io.outputs.run_folder import RECORD
 from dmvc.report.page import render
 from dmvc.report.run import Run
 from dmvc.report.run_sections import run_sections

@@ -12,10 +12,10 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
 
 from dmvc import __version__
-from dmvc.blocks.clusters import WORKER_WAIT_SECONDS
-from dmvc.blocks.executors import Watch, cluster_errors, task_name
 from dmvc.errors import RunError
-from dmvc.trials.subjects import Subject
+from dmvc.runtime.clusters import WORKER_WAIT_SECONDS
+from dmvc.runtime.executors import Watch, cluster_errors, task_name
+from dmvc.trials.labelled import LabelledDataset
 from dmvc.trials.trial import Job
 
 _TASKS_PER_THREAD = 3
@@ -25,7 +25,7 @@ _CENSUS_SECONDS = 2
 class _Shelf(WorkerPlugin):
     """Holds a data set on every worker, those that join or restart later included."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: LabelledDataset) -> None:
         self.subject = subject
 
 
@@ -49,7 +49,7 @@ class Dispatcher:
         Names the sweep, so that its rerun replaces what a killed driver left on the workers.
     """
 
-    def __init__(self, client: Client, subjects: dict[str, Subject], owner: str) -> None:
+    def __init__(self, client: Client, subjects: dict[str, LabelledDataset], owner: str) -> None:
         self._client, self._subjects, self._owner = client, subjects, owner
         self._token, self._numbers = secrets.token_hex(6), itertools.count()
         self._flying: dict[Future, Job] = {}

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from dmvc import __version__
-from dmvc.blocks.ledger import locked
 from dmvc.errors import InputError
+from dmvc.runtime.checkpoints import locked
 from dmvc.trials.sweep import Sweep
 
 FORMAT_VERSION = 1

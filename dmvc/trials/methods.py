@@ -16,7 +16,7 @@ from sklearn.base import clone
 from dmvc.data.dataset import Dataset
 from dmvc.data.views import take_rows
 from dmvc.errors import InputError
-from dmvc.estimators.registry import METHODS, make_estimator
+from dmvc.methods.registry import METHODS, make_estimator
 from dmvc.trials.baselines import AveragedGraph, Concatenation, as_dense, concatenated, scaled
 from dmvc.trials.fields import as_list, as_rates, as_table, only_keys
 

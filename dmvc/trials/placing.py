@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from dask.utils import format_bytes
 
-from dmvc.blocks.executors import DaskExecutor
-from dmvc.blocks.ledger import local_folder
-from dmvc.blocks.visibility import shared_store, unreachable
 from dmvc.errors import ResourceError, RunError
+from dmvc.runtime.checkpoints import local_folder
+from dmvc.runtime.executors import DaskExecutor
+from dmvc.runtime.visibility import shared_store, unreachable
 from dmvc.trials.journal import key_of
 from dmvc.trials.methods import uses_blocks
 from dmvc.trials.sweep import Sweep, Trial

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from dmvc.blocks.engine import Progress
-from dmvc.blocks.placement import DefaultStore, open_site
-from dmvc.blocks.stores import remove_tree
 from dmvc.errors import DataWarning, RunError
+from dmvc.runtime.engine import Progress
+from dmvc.runtime.resources import DefaultStore, open_resources
+from dmvc.runtime.stores import remove_tree
 from dmvc.trials.journal import key_of, open_journal, read_records, refuse_earlier_output
 from dmvc.trials.outputs import live_table, write_tables
 from dmvc.trials.placing import Placer, check_places
@@ -147,8 +147,11 @@ def run_sweep(
     with ExitStack() as stack:
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="dmvc-")))
         refuse_earlier_output(folder, resume, overwrite)
-        site = stack.enter_context(open_site(executor, memory, n_threads))
-        client, budget = site.client, site.budget // site.threads if site.client else site.budget
+        resources = stack.enter_context(open_resources(executor, memory, n_threads))
+        client, budget = (
+            resources.client,
+            resources.budget // resources.threads if resources.client else resources.budget,
+        )
         check_places(sweep, client, store and str(store))
         journal = stack.enter_context(open_journal(folder, sweep, resume, overwrite))
         work: str = DefaultStore(folder.resolve() / ".work")

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError
 from dmvc.trials.fields import as_count, as_list, as_rates
+from dmvc.trials.labelled import ORDERS, LabelledDataset, mask_digest
 from dmvc.trials.mechanisms import FromFile, make_mechanism
 from dmvc.trials.methods import Method, parse_methods
-from dmvc.trials.subjects import ORDERS, Subject, mask_digest
 
 DEFAULTS: dict[str, Any] = {
     "methods": ["tcgl", "concat-kmeans", "concat-spectral"],
@@ -51,7 +51,7 @@ class Trial(NamedTuple):
 class Sweep:
     """The product of data sets, mechanisms, row orders, rates, methods, settings and seeds."""
 
-    subjects: dict[str, Subject]
+    subjects: dict[str, LabelledDataset]
     methods: dict[str, Method]
     rates: list[float]
     orders: list[str]
@@ -130,7 +130,7 @@ class Sweep:
         try:
             if n_clusters is not None and as_count(n_clusters, "n_clusters", 2) > data.n_samples:
                 raise InputError(f"{data.n_samples} samples cannot form {n_clusters} clusters")
-            self.subjects[name] = subject = Subject.of(data, n_clusters, {})
+            self.subjects[name] = subject = LabelledDataset.of(data, n_clusters, {})
             for text in texts:
                 where = f"data set {name!r}, mechanism {text}"
                 subject.mechanisms[text] = mechanism = make_mechanism(text, data, folder)

@@ -13,10 +13,10 @@ from threadpoolctl import threadpool_limits
 
 from dmvc import __version__
 from dmvc.errors import RunError
+from dmvc.trials.labelled import LabelledDataset, mask_digest
 from dmvc.trials.methods import Method, takes_datasets, uses_blocks
 from dmvc.trials.metrics import score
 from dmvc.trials.reorder import reordered
-from dmvc.trials.subjects import Subject, mask_digest
 from dmvc.trials.sweep import Trial
 
 _MESSAGE_CHARACTERS = 500
@@ -32,7 +32,7 @@ class Job:
     placement: dict[str, Any] = field(default_factory=dict)  # for a block solver
     scratch: str | None = None  # where views that are not in memory get reordered
 
-    def run(self, subject: Subject) -> dict[str, Any]:
+    def run(self, subject: LabelledDataset) -> dict[str, Any]:
         """Return the trial's record. A failure of the method is a record too."""
         record = self.record()
         with _ISOLATION.trial() as caught:
@@ -50,7 +50,7 @@ class Job:
         text = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
         return self.trial.identity() | {"error": _one_line(text), "version": __version__}
 
-    def _measure(self, subject: Subject, record: dict[str, Any]) -> None:
+    def _measure(self, subject: LabelledDataset, record: dict[str, Any]) -> None:
         trial = self.trial
         estimator = self.method.build(subject.n_clusters, trial.seed, trial.point)
         if uses_blocks(estimator):

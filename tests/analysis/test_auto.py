@@ -8,9 +8,9 @@ from sklearn.base import clone
 
 import dmvc
 from dmvc import DataWarning, InputError
-from dmvc.estimators import choosing
-from dmvc.estimators.registry import METHODS, make_estimator
-from dmvc.solvers.cluster_count import weigh_candidates
+from dmvc.methods import choosing
+from dmvc.methods.registry import METHODS, make_estimator
+from dmvc.partition.cluster_count import weigh_candidates
 from tests.analysis.planted import planted
 
 pytestmark = pytest.mark.filterwarnings("error::dmvc.DataWarning")

@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import dmvc
 from dmvc import InputError
-from dmvc.io.labels import read_labels
+from dmvc.io.outputs.labels import read_labels
 from dmvc.report import run_sections
 
 ODD = "=<script>alert(1)</script> $x^"

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import dmvc
-from dmvc.io.labels import read_labels
+from dmvc.io.outputs.labels import read_labels
 
 TUTORIAL = Path(__file__).resolve().parents[2] / "examples" / "tutorial"
 

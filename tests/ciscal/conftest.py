@@ -1,7 +1,7 @@
 import pytest
 
-from dmvc.estimators import base
-from dmvc.solvers.ciscal import settings, square
+from dmvc.methods import base
+from dmvc.methods.ciscal import settings, square
 
 
 @pytest.fixture

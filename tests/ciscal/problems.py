@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 
 from dmvc import CISCAL
-from dmvc.kernels.matrices import to_dense
-from dmvc.solvers.ciscal.links import adjacency, laplacian, link
+from dmvc.data.matrices import to_dense
+from dmvc.methods.ciscal.graph_term import adjacency, laplacian, link
 from dmvc.trials.masks import random_mask
 from tests.ciscal.reference import weight
 from tests.trials.toys import blobs

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dmvc import CISCAL, ResourceError, load
-from dmvc.solvers.ciscal import alm
+from dmvc.methods.ciscal import alm
 from dmvc.trials.metrics import score
 from tests.ciscal import reference
 from tests.ciscal.problems import Inside, fit, planted

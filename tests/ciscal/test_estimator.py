@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import dmvc
-from dmvc.estimators import ciscal
+from dmvc.methods.ciscal import estimator as ciscal
 from dmvc.trials.masks import random_mask
 from dmvc.trials.metrics import score
 from tests.ciscal.problems import FORMS, Inside, fit, planted

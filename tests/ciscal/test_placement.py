@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dmvc
-from dmvc.estimators import ciscal
+from dmvc.methods.ciscal import estimator as ciscal
 from tests.ciscal.problems import FORMS, fit, planted
 from tests.trials.toys import save
 
@@ -50,7 +50,7 @@ def test_dask_workers_give_the_local_result(use_blocks, monkeypatch, dask_addres
     data, parameters = planted(140, 0.3), form | {"max_iter": 2, "n_rounds": 2}
     local = fit(data, **parameters)
     use_blocks(128)
-    monkeypatch.setattr("dmvc.solvers.ciscal.square.TILE_ROWS", 128)
+    monkeypatch.setattr("dmvc.methods.ciscal.square.TILE_ROWS", 128)
     assert_same(local, fit(data, executor=dask_address, store=tmp_path, **parameters), 1e-6)
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dmvc.kernels.ciscal_terms import adaptive_loss, adaptive_weight, fit_corrections, shrink
-from dmvc.solvers.ciscal.links import adjacency, walk_of
-from dmvc.solvers.ciscal.settings import GraphSettings
+from dmvc.methods.ciscal.graph_term import adjacency, walk_of
+from dmvc.methods.ciscal.settings import GraphSettings
+from dmvc.methods.ciscal.terms import adaptive_loss, adaptive_weight, fit_corrections, shrink
 from tests.ciscal.problems import Inside, fit, planted
 
 

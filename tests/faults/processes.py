@@ -164,8 +164,8 @@ def _enter(folder, env, setup, function, arguments):
 
 
 def _command(arguments, pause_at):
-    from dmvc.blocks.engine import Engine
     from dmvc.cli.app import main
+    from dmvc.runtime.engine import Engine
 
     report = Engine._report
 

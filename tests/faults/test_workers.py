@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from distributed import Client
 
-from dmvc.blocks import engine
+from dmvc.runtime import engine
 from tests.faults.processes import constants, without_files
 
 
@@ -48,7 +48,7 @@ def test_a_cluster_that_fails_is_one_message_and_the_run_resumes_without_it(
 ):
     scheduler = launch.scheduler()
     worker = launch.worker(scheduler)
-    impatient = partial(constants, "dmvc.blocks.executors", NO_WORKER_SECONDS=1)
+    impatient = partial(constants, "dmvc.runtime.executors", NO_WORKER_SECONDS=1)
     command = small_run.command(tmp_path, "--scheduler", scheduler.address)
     quick = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
     driver = launch.dmvc(*command, pause_at="iteration 2", setup=[impatient], env=quick).paused()
@@ -77,7 +77,7 @@ def test_workers_that_share_no_files_are_served_by_the_driver(launch, small_run,
     refused = launch.dmvc(*small_run.command(out, *there, "--store", tmp_path / "store"))
     assert "is not shared: worker tcp://127.0.0.1" in refused.error()
     assert "checking values" not in refused.stderr
-    small = partial(constants, "dmvc.blocks.placement", _MOST_SENT_BYTES=1000)
+    small = partial(constants, "dmvc.runtime.resources", _MOST_SENT_BYTES=1000)
     assert "too much to send" in launch.dmvc(*small_run.command(out, *there), setup=[small]).error()
 
     launch.dmvc(*small_run.command(out, *there), pause_at="iteration 2").paused().kill()

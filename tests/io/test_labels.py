@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dmvc import InputError
-from dmvc.io.labels import read_labels, write_labels, write_table
+from dmvc.io.outputs.labels import read_labels, write_labels, write_table
 
 
 def first_cells(path):

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from dmvc.kernels.eigen import leading_eigenpairs
-from dmvc.kernels.simplex import solve_row
-from dmvc.kernels.tsvd import slice_shrinkage
+from dmvc.methods.tcgl.simplex import solve_row
+from dmvc.methods.tcgl.tsvd import slice_shrinkage
+from dmvc.partition.eigen import leading_eigenpairs
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)

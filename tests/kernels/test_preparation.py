@@ -4,10 +4,10 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.decomposition import PCA
 
-from dmvc.kernels.calibration import nuisance_directions
-from dmvc.kernels.matrices import to_dense, transposed
-from dmvc.kernels.preparation import PREPARATIONS, learn_preparation
-from dmvc.kernels.similarity import cosines
+from dmvc.data.matrices import to_dense, transposed
+from dmvc.graph.agreement import nuisance_directions
+from dmvc.graph.similarity import cosines
+from dmvc.preprocessing.preparation import PREPARATIONS, learn_preparation
 
 random = np.random.default_rng(0)
 NO_BATCH = np.full(300, -1)

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 import dmvc
-from dmvc.estimators.registry import make_estimator
-from dmvc.io.run_folder import write_run
+from dmvc.io.outputs.run_folder import write_run
+from dmvc.methods.registry import make_estimator
 from dmvc.report import run_sections
 from dmvc.trials.masks import random_mask
 from tests.trials.toys import Scripted, Slices, blobs

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dmvc
-from dmvc.blocks import placement
+from dmvc.runtime import resources as placement
 from tests.tcgl import reference
 from tests.tcgl.planted import blobs
 
@@ -27,9 +27,9 @@ FORMS = {
     ("where", "block_rows"), [("memory", 97), ("memory", 9), ("zarr", 40), ("dask", 33)]
 )
 def test_blocks_match_the_dense_reference(form, where, block_rows, tmp_path, monkeypatch, request):
-    plan = placement.Site.plan
+    plan = placement.Resources.plan
     monkeypatch.setattr(
-        placement.Site, "plan", lambda *given: replace(plan(*given), block_rows=block_rows)
+        placement.Resources, "plan", lambda *given: replace(plan(*given), block_rows=block_rows)
     )
     views, _ = blobs((40, 32, 25), apart=1.0, rate=0.25)
     executor = request.getfixturevalue("dask_address") if where == "dask" else "local"

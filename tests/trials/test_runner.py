@@ -7,8 +7,8 @@ from sklearn.preprocessing import FunctionTransformer
 
 import dmvc
 from dmvc import DataWarning, InputError, RunError
-from dmvc.blocks.ledger import locked
-from dmvc.estimators.registry import METHODS
+from dmvc.methods.registry import METHODS
+from dmvc.runtime.checkpoints import locked
 from dmvc.trials.mechanisms import make_mask
 from tests.trials.toys import Scripted, Slices, Spy, blobs, save
 

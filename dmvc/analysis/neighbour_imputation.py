@@ -1,0 +1,98 @@
+"""Averages of one view over the anchors that a walk on the graph reaches."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.data.composed import rows_of
+from dmvc.data.matrices import Matrix, scale_rows
+from dmvc.data.views import View, is_sparse, iter_pieces, take_rows
+
+#: The lengths of the walks.
+STEPS = (1, 2, 4)
+
+
+class Walks:
+    """Random walks on a fitted estimator's graph, from samples to anchors."""
+
+    def __init__(self, model: Any) -> None:
+        self.anchors, self._affinity = model.anchor_indices_, model.affinity_
+        self._step = _stochastic(self._edges(self.anchors))
+
+    def shares(self, rows: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Return steps x rows x ends: where the walks that stop at one of these anchors stop."""
+        reached, shares = self._edges(rows).toarray(), []
+        for more in np.diff(STEPS, prepend=1):
+            for _ in range(more):
+                reached = reached @ self._step
+            shares.append(_stochastic(reached[:, ends]))
+        return np.stack(shares)
+
+    def _edges(self, rows: np.ndarray) -> sparse.csr_array:
+        return abs(sparse.csr_array(take_rows(self._affinity, rows)))
+
+
+class Donors:
+    """The anchors that have a view, and the view's means by batch.
+
+    Attributes
+    ----------
+    places : ndarray
+        Their places among the anchors.
+    values : ndarray or csr_array
+        Their rows, with means in the empty cells.
+    means : ndarray
+        The column means of each batch, and last those of all.
+    bounds : ndarray
+        Each column's lowest and highest value.
+    """
+
+    def __init__(
+        self, view: View, observed: np.ndarray, batch: np.ndarray, anchors: np.ndarray
+    ) -> None:
+        self.means, self.bounds = _summary(view, observed, batch, batch.max() + 1)
+        self.places = np.flatnonzero(observed[anchors])
+        own = batch[anchors[self.places]]
+        self._of_batch = np.eye(len(self.means))[own]
+        self.values = values = rows_of(view, anchors[self.places]).astype(np.float64)
+        if is_sparse(values):
+            empty = np.isnan(values.data)
+            values.data[empty] = self.means[-1, values.indices[empty]]
+        else:
+            np.copyto(values, self.means[own], where=np.isnan(values))
+
+    def deviations(self, weights: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
+        """Return weighted sums of their deviations from the means of their batches."""
+        return weights @ self.values[:, columns] - weights @ self._of_batch @ self.means[:, columns]
+
+
+def _summary(
+    view: View, observed: np.ndarray, batch: np.ndarray, n_batches: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the column means of each batch and then of all, and the lowest and highest values."""
+    sums, counts = np.zeros((2, n_batches + 1, view.shape[1]))
+    low, high = np.full((2, view.shape[1]), np.nan)
+    for start, piece in iter_pieces(view):
+        span = slice(start, start + piece.shape[0])
+        rows, codes = piece[observed[span]].astype(np.float64), batch[span][observed[span]]
+        if not len(codes):
+            continue
+        members = np.vstack([codes == np.arange(n_batches)[:, None], np.ones(len(codes))])
+        empty = rows.copy()
+        if is_sparse(rows):
+            extremes = rows.nanmin(axis=0).toarray(), rows.nanmax(axis=0).toarray()
+            empty.data, rows.data = np.isnan(rows.data).astype(float), np.nan_to_num(rows.data)
+        else:
+            extremes = np.fmin.reduce(rows), np.fmax.reduce(rows)
+            empty, rows = np.isnan(rows), np.nan_to_num(rows)
+        low, high = np.fmin(low, extremes[0]), np.fmax(high, extremes[1])
+        sums += members @ rows
+        counts += members.sum(axis=1, keepdims=True) - members @ empty
+    means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)
+    return np.where(counts > 0, means, means[-1]), np.stack([low, high])
+
+
+def _stochastic(weights: Matrix) -> Matrix:
+    total = weights.sum(axis=1)
+    return scale_rows(weights.astype(np.float64), 1 / np.where(total > 0, total, 1))

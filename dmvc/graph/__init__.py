@@ -1,0 +1,1 @@
+"""The middle stages: view weights, anchors and the neighbour graph."""

@@ -1,0 +1,1 @@
+"""Files that hold arrays: MATLAB, NumPy, R, AnnData, MuData and zarr."""

@@ -1,0 +1,73 @@
+"""R's .rda and .rds files with plain matrices, data frames and lists of them."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from dmvc.data.cells import as_text
+from dmvc.data.limits import check_memory
+from dmvc.io.containers.variables import Variable
+from dmvc.io.files import reading, require, split_name
+
+_NOT_PLAIN = "is no plain matrix; in R, save its assays as a list of matrices with saveRDS"
+
+
+def read_variables(path: str) -> list[Variable]:
+    """Return the variables of an R file. The one object of a .rds file is named after the file."""
+    rdata = require("rdata", "r", path)
+    check_memory(3 * Path(path).stat().st_size, path, "export it as Parquet or CSV, which stream")
+    stem, suffix, _ = split_name(path)
+    with reading(path, "an R file"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of each class that it has no Python type for
+        found = (rdata.read_rds if suffix == ".rds" else rdata.read_rda)(Path(path))
+        objects = {stem: found} if suffix == ".rds" else found
+        return [
+            v for name, value in objects.items() for v in _flattened(str(name), value, "", None)
+        ]
+
+
+def _flattened(name: str, value: Any, group: str, position: int | None) -> Iterator[Variable]:
+    if isinstance(value, Mapping):
+        for key, member in value.items():
+            yield from _flattened(str(key), member, name, None)
+    elif isinstance(value, list):
+        for at, member in enumerate(value):
+            yield from _flattened(f"view{at}", member, name, at)
+    else:
+        array, names = _array(value)
+        rows, columns = (
+            None if some is None else _texts(some) for some in [*names, None, None][:2]
+        )
+        yield Variable(name, array, group, position, rows, columns, _NOT_PLAIN * (array is None))
+
+
+def _array(value: Any) -> tuple[Any, list[Any]]:
+    """Return an object as an array or a DataFrame, and the names along each dimension."""
+    if isinstance(value, pd.DataFrame):
+        if value.index.dtype.kind in "iu" and value.index.equals(pd.RangeIndex(1, len(value) + 1)):
+            return value.reset_index(drop=True), [None, value.columns]
+        return value.set_axis(_texts(value.index)), [value.index, value.columns]
+    if hasattr(value, "coords"):
+        return value.to_numpy(), [
+            value.coords.get(d) if d in value.coords else None for d in value.dims
+        ]
+    if all(hasattr(value, slot) for slot in ("i", "p", "x", "Dim")):
+        if "dgCMatrix" not in getattr(value, "class"):
+            return None, []
+        matrix = sparse.csc_array((value.x, value.i, value.p), shape=tuple(value.Dim))
+        matrix.check_format()
+        return sparse.csr_array(matrix), list(value.Dimnames)
+    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biuf":
+        return np.where(np.ma.getmaskarray(value), np.nan, value.data), []
+    if isinstance(value, pd.api.extensions.ExtensionArray):
+        return np.asarray(value, object), []
+    return (value if isinstance(value, np.ndarray) else None), []
+
+
+def _texts(names: Any) -> np.ndarray:
+    return np.array([as_text(name) for name in np.asarray(names).tolist()], object)

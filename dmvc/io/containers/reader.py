@@ -1,0 +1,208 @@
+"""A file of several variables (.mat, .npz, R or plain zarr) read as a data set."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from dmvc.data.categories import distinct_names, listed
+from dmvc.data.composed import in_memory, rearranged
+from dmvc.data.dataset import Dataset
+from dmvc.data.frames import frame_part
+from dmvc.data.join import Part, labels_at, refuse_repeats
+from dmvc.errors import InputError
+from dmvc.io.assembly import assemble, is_file, oriented
+from dmvc.io.candidates import Candidate
+from dmvc.io.containers.variables import (
+    Variable,
+    could_be_mask,
+    find_ids,
+    find_labels,
+    find_views,
+    named,
+    titles,
+)
+from dmvc.io.ids import IdRule
+from dmvc.io.masks import as_mask, find_mask
+from dmvc.io.options import ReadOptions
+from dmvc.io.scratch import Scratch
+from dmvc.io.tables.orientation import asked_sides, by_names, by_shapes
+
+
+class _Frame(Candidate):
+    """An R data frame, which may hold categories."""
+
+    def part(self, in_columns: bool) -> Part:
+        frame = self.values.T.infer_objects() if in_columns else self.values
+        return frame_part(frame, self.name, self.source)
+
+
+def container_dataset(
+    path: str,
+    variables: list[Variable],
+    options: ReadOptions,
+    scratch: Scratch,
+    rows_by_custom: bool,
+) -> Dataset:
+    """Return the views, labels, ids and mask among a file's variables.
+
+    Parameters
+    ----------
+    path, variables, options, scratch
+    rows_by_custom : bool
+        The format's users keep samples in rows, as NumPy's do and MATLAB's do not.
+    """
+    labels, label_holders = None, list[Variable]()
+    asked = options.labels if options.labels is not None else options.label_column
+    if asked is None or asked == "none" or is_file(asked):
+        unasked = [variable for variable in variables if variable.title not in options.views]
+        if asked is None:
+            labels, label_holders = find_labels(unasked, None, path)
+        else:
+            label_holders = [v for v in unasked if find_labels([v], None, path)[0] is not None]
+    else:
+        labels, label_holders = find_labels(variables, str(asked), path)
+    mask_holders = []
+    if options.mask is not None and options.mask != "none" and not is_file(options.mask):
+        mask_holders = named(variables, str(options.mask), "--mask", path)
+    rest = [variable for variable in variables if variable not in label_holders + mask_holders]
+    views = find_views(rest, options.views, path)
+    rest = [variable for variable in rest if variable not in views]
+    names = distinct_names(view.name for view in views)
+    options.check_view_names(names)
+    candidates = [candidate_of(*pair, path, scratch) for pair in zip(views, names, strict=True)]
+
+    rule = IdRule(options, [c.names(side) for c in candidates for side in (False, True)])
+    sides = asked_sides(candidates, options)
+    n_labels = None if labels is None else len(labels)
+    if index := _row_numbers(candidates, mask_holders or rest, sides):
+        dataset = _scattered(candidates, *index, n_labels, options, scratch)
+        rest, mask_holders = [v for v in rest if v not in index[0]], []
+    else:
+        if all(c.row_names is not None or c.column_names is not None for c in candidates):
+            sides = _named_sides(candidates, sides, n_labels, rule)
+        if None in sides:
+            sides = list(by_shapes(candidates, sides, n_labels, rows_by_custom))
+        elif n_labels is not None and all(
+            c.names(bool(s)) is None for c, s in zip(candidates, sides, strict=True)
+        ):
+            by_shapes(candidates, sides, n_labels, rows_by_custom)
+        dataset = assemble(oriented(candidates, list(map(bool, sides))), rule, options, scratch)
+
+    notes = []
+    if labels is not None:
+        dataset = dataset.replace(labels=_aligned(labels, label_holders[0], dataset, rule, path))
+    if dataset.ids.dtype.kind in "iu":
+        ids, holders = find_ids(rest, dataset.n_samples)
+        if ids is not None:
+            refuse_repeats(ids, path)
+            dataset = dataset.replace(ids=rule.apply(ids, path))
+            rest = [variable for variable in rest if variable not in holders]
+    mask = None
+    if mask_holders:
+        if (mask := as_mask(mask_holders, (dataset.n_samples, dataset.n_views))) is None:
+            raise InputError(
+                f"the variable {options.mask!r} of {path} is no mask for {dataset.n_samples} "
+                f"samples and {dataset.n_views} views: neither 0 and 1, nor lists of row numbers"
+            )
+    elif options.mask is None:
+        mask, mask_holders = find_mask(rest, dataset)
+    if mask is not None:
+        joined = dataset.declared_mask
+        dataset = dataset.replace(mask=mask if joined is None else mask & joined)
+        notes.append(f"{titles(mask_holders)} is the mask: it says which views each sample has")
+    if rest := [variable for variable in rest if variable not in mask_holders]:
+        notes.append(f"{path}: did not use {titles(rest)} (see --views, --labels and --mask)")
+    return dataset.replace(notes=dataset.notes + notes)
+
+
+def candidate_of(variable: Variable, name: str, path: str, scratch: Scratch) -> Candidate:
+    """Return a variable as a matrix that is to be the view `name`."""
+    value, source = variable.value, f"{path} ({name})"
+    if isinstance(value, pd.DataFrame):
+        return _Frame(name, source, value, variable.row_names, variable.column_names)
+    if value.ndim == 1:
+        value = in_memory(value)[:, None]
+    if not hasattr(value, "store_path"):
+        value = scratch.settle(value, source)
+    return Candidate(name, source, value, variable.row_names, variable.column_names)
+
+
+def _named_sides(
+    candidates: Sequence[Candidate], sides: list[bool | None], n_labels: int | None, rule: IdRule
+) -> list[bool | None]:
+    """Return the sides of matrices with names, or `sides` where the shapes must decide."""
+    shapes = [candidate.values.shape for candidate in candidates]
+    if n_labels is not None and all(n_labels in shape and len(set(shape)) > 1 for shape in shapes):
+        return sides
+    if all(c.row_names is not None and c.column_names is not None for c in candidates):
+        return list(by_names(candidates, sides, rule))
+    if any(isinstance(candidate, _Frame) for candidate in candidates):
+        return list(map(bool, sides))
+    for side in (False, True):
+        names = [candidate.names(side) for candidate in candidates]
+        sets = [set(rule(some)) for some in names if some is not None]
+        shared = len(sets) == len(candidates) > 1 and all(sets[0] & other for other in sets)
+        if shared and len(set(shapes)) > 1:
+            return [side if asked is None else asked for asked in sides]
+    return sides
+
+
+def _row_numbers(
+    candidates: Sequence[Candidate], variables: Sequence[Variable], sides: Sequence[bool | None]
+) -> tuple[list[Variable], list[bool]] | None:
+    """Find the lists of row numbers of views that hold only their observed samples."""
+    shapes = [candidate.values.shape for candidate in candidates]
+    for group in dict.fromkeys(variable.group for variable in variables if variable.group):
+        holders = [v for v in variables if v.group == group and could_be_mask(v)]
+        if len(holders) != len(candidates) or len(holders) < 2:
+            continue
+        vectors = [np.ravel(in_memory(holder.value)) for holder in holders]
+        if any(len(set(vector)) < len(vector) or vector.min() < 0 for vector in vectors):
+            continue
+        for side in (False, True):
+            fits = all(len(v) == shape[side] for v, shape in zip(vectors, shapes, strict=True))
+            if fits and (not side) not in sides:
+                return holders, [side] * len(candidates)
+    return None
+
+
+def _scattered(
+    candidates: Sequence[Candidate],
+    holders: Sequence[Variable],
+    sides: Sequence[bool],
+    n_labels: int | None,
+    options: ReadOptions,
+    scratch: Scratch,
+) -> Dataset:
+    vectors = [np.ravel(in_memory(holder.value)).astype(np.int64) for holder in holders]
+    first = int(min(vector.min() for vector in vectors) > 0)
+    n_samples = n_labels or int(max(vector.max() for vector in vectors)) + 1 - first
+    if any(vector.max() - first >= n_samples for vector in vectors):
+        raise InputError(f"{titles(holders)} has row numbers past the {n_samples} labels")
+    parts, mask = oriented(candidates, sides), np.zeros((n_samples, len(vectors)), bool)
+    for at, (part, vector) in enumerate(zip(parts, vectors, strict=True)):
+        source = np.full(n_samples, -1)
+        source[vector - first] = np.arange(len(vector))
+        part.view = rearranged(scratch.shuffleable(part.view, part.source), source)
+        part.ids, mask[:, at] = None, source >= 0
+    dataset = assemble(parts, IdRule(ReadOptions()), options, scratch)
+    note = f"{titles(holders)} says which samples the rows of each view are"
+    return dataset.replace(mask=mask & dataset.mask, notes=[*dataset.notes, note])
+
+
+def _aligned(
+    labels: np.ndarray, holder: Variable, dataset: Dataset, rule: IdRule, path: str
+) -> np.ndarray:
+    if holder.row_names is not None and dataset.ids.dtype.kind == "O":
+        keys = np.array(rule(holder.row_names), object)
+        refuse_repeats(keys, f"{path} ({holder.title})")
+        rows = pd.Index(keys).get_indexer(pd.Index(dataset.ids))
+        if (rows >= 0).any():
+            return labels_at(labels, rows)
+    if len(labels) != dataset.n_samples:
+        raise InputError(
+            f"{path} has {len(labels)} labels in {listed([holder.title])} for "
+            f"{dataset.n_samples} samples; name others, or none, with --labels"
+        )
+    return labels

@@ -1,0 +1,1 @@
+"""Results as files: tables of labels, and a run's folder."""

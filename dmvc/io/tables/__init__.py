@@ -1,0 +1,1 @@
+"""Text files, Excel sheets and Parquet files, read as views or as sample sheets."""

@@ -1,1 +1,0 @@
-"""Array mathematics: arrays in and out, with no knowledge of Dask, zarr or files."""

@@ -1,0 +1,1 @@
+"""The estimators: a small base, and a package for each method."""

@@ -1,0 +1,1 @@
+"""CISCAL: its estimator, its three solvers and their kernels."""

@@ -1,0 +1,135 @@
+"""Fitted models as zarr folders: JSON and plain arrays, with no pickle."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from scipy import sparse
+
+from dmvc import __version__
+from dmvc.data.matrices import Matrix
+from dmvc.data.stored import open_view, write_pieces
+from dmvc.data.views import is_sparse, iter_pieces
+from dmvc.errors import InputError
+from dmvc.graph.anchors import Anchors
+from dmvc.methods.base import MultiViewClustering
+from dmvc.methods.labelling import InputEmbedding, Predictor
+from dmvc.methods.registry import estimator_class
+from dmvc.methods.schema import Schema
+from dmvc.preprocessing.sizing import Shape
+from dmvc.runtime.memmap import join_dense, join_sparse, release_pages
+from dmvc.runtime.safe_files import atomic_folder
+from dmvc.runtime.serialization import pack, unpack
+
+MODEL_FORMAT = 1
+#: Names how rows are prepared and linked. A change in what the stored values mean gets a new
+#: number, and the old arithmetic stays for old models.
+RECIPE = {"preparation": 1, "graph": 1}
+
+#: Fitted attributes that grow with n x something, and are streamed.
+_LARGE = ("embedding_", "affinity_")
+_MOST_LOADED_BYTES = 2**27
+_CHUNK_CELLS = 2**20
+
+
+def save_model(model: MultiViewClustering, path: Path, overwrite: bool) -> None:
+    """Write a fitted estimator to `path`, whole or not at all."""
+    if path.exists() and not (overwrite and (path / "zarr.json").exists()):
+        remedy = "it is no saved model" if overwrite else "pass overwrite=True to replace it"
+        raise InputError(f"{path} exists already; {remedy}")
+    fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k not in _LARGE}
+    predictor = model._predictor
+    parts = vars(predictor) | {"schema": model._schema, "shape": model._shape, "fitted": fitted}
+    arrays: dict[str, np.ndarray] = {}
+    tree = pack(parts, arrays)
+    with atomic_folder(path) as folder:
+        group = zarr.open_group(folder, mode="w")
+        for name, array in arrays.items():
+            _write_array(group, name, array)
+        for name in _LARGE:
+            matrix = getattr(model, name)
+            pieces = _released_pieces(matrix)
+            write_pieces(group, name, pieces, matrix.shape[1], matrix.dtype, is_sparse(matrix))
+        group.attrs["dmvc_model"] = {
+            "format": MODEL_FORMAT,
+            "written_by": __version__,
+            "recipe": RECIPE,
+            "method": type(model).__name__.lower(),
+            "parameters": model._result_parameters(),
+            "data_digest": model._data_digest,
+            "parts": tree,
+        }
+
+
+def load_model(path: str | os.PathLike, *, samples: bool = True) -> MultiViewClustering:
+    """Read a model that ``save`` or ``dmvc cluster`` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+        The model's zarr folder, or the output folder of ``dmvc cluster``.
+    samples : bool
+        Whether to read ``embedding_`` and ``affinity_``, which `predict` does not need.
+
+    Returns
+    -------
+    TCGL or CISCAL
+        The fitted estimator. Where work runs is not saved: those parameters have their defaults.
+    """
+    folder = Path(path) / "model.zarr" if (Path(path) / "model.zarr").exists() else Path(path)
+    try:
+        group = zarr.open_group(folder, mode="r")
+        about: Any = group.attrs["dmvc_model"]
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"{path} holds no saved model") from error
+    if about["format"] > MODEL_FORMAT or any(about["recipe"][k] > RECIPE[k] for k in RECIPE):
+        raise InputError(f"{path} was written by dmvc {about['written_by']}: upgrade to read it")
+
+    def part(kind: Any, name: str) -> Any:
+        return unpack(kind, about["parts"][name], lambda key: _read_array(group, key))
+
+    model = estimator_class(about["method"])(**about["parameters"])
+    try:
+        model.__dict__.update(part(dict, "fitted"))
+        model._schema, model._shape = part(Schema, "schema"), part(Shape, "shape")
+        learned = part(model._model_type, "model")
+        columns, first = part(Anchors, "columns"), part(InputEmbedding, "unsharpened")
+        model._predictor = Predictor(columns, learned, part(Any, "centres"), first)
+        model._data_digest = about["data_digest"]
+        for name in _LARGE if samples else ():
+            setattr(model, name, _read_large(group, name))
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"the model in {folder} is damaged: {error}") from error
+    return model
+
+
+def _write_array(group: zarr.Group, name: str, array: np.ndarray) -> None:
+    rows = max(_CHUNK_CELLS // max(array[:1].size, 1), 1)
+    chunks = [max(size, 1) for size in (min(rows, len(array)), *array.shape[1:])]
+    config = {"write_empty_chunks": True}
+    group.create_array(name, data=np.ascontiguousarray(array), chunks=chunks, config=config)  # type: ignore[arg-type]
+
+
+def _read_array(group: zarr.Group, name: str) -> np.ndarray:
+    return np.asarray(_whole(group[name])[...])
+
+
+def _read_large(group: zarr.Group, name: str) -> np.ndarray | sparse.csr_array:
+    view = open_view(group, name)
+    pieces = (piece for _, piece in iter_pieces(view if is_sparse(view) else _whole(view)))
+    return (join_sparse if is_sparse(view) else join_dense)(pieces, _MOST_LOADED_BYTES)
+
+
+def _whole(array: Any) -> zarr.Array:
+    if array.size and array.nchunks_initialized < array.nchunks:
+        raise ValueError(f"a chunk of {array.basename} is missing")
+    return array
+
+
+def _released_pieces(matrix: Matrix) -> Iterator[Matrix]:
+    for _, piece in iter_pieces(matrix):
+        yield piece
+        release_pages(matrix)

@@ -1,0 +1,1 @@
+"""TCGL: its estimator, its augmented Lagrangian solver and its kernels."""

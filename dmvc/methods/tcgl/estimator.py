@@ -1,0 +1,293 @@
+"""The TCGL estimator."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from dmvc.data.dataset import Dataset
+from dmvc.errors import DataWarning, InputError
+from dmvc.graph.sample import FitSample
+from dmvc.graph.search import GRAPH_KINDS
+from dmvc.methods.base import MultiViewClustering
+from dmvc.methods.labelling import Solution
+from dmvc.methods.parameters import choice, number, whole
+from dmvc.methods.schema import Schema
+from dmvc.methods.tcgl.model import TCGLModel
+from dmvc.methods.tcgl.settings import Settings, needs
+from dmvc.methods.tcgl.solver import solve
+from dmvc.preprocessing.sizing import Sampling, Shape
+from dmvc.runtime.engine import Engine
+from dmvc.runtime.planning import Needs
+
+_PAPER: dict[str, Any] = {
+    "order": "given",
+    "n_anchors": "all",
+    "max_fit_rows": None,
+    "n_neighbors": 13,
+    "fusion": 0.0,
+    "weigh_views": False,
+    "learn_metric": False,
+    "low_rank_weight": 4.0,
+    "ridge_weight": 0.01,
+    "cluster_weight": 0.01,
+    "max_iter": 8,
+    "tol": 0.0,
+    "safeguards": False,
+}
+
+
+class TCGL(MultiViewClustering):
+    """Tensorised consensus graph learning, for multi-view data with missing views.
+
+    Each view gives a neighbour graph. The solver completes these graphs, ties them together by a
+    low-rank tensor term, and learns one consensus graph, which is clustered spectrally.
+
+    Parameters
+    ----------
+    n_clusters : int, "auto" or list of int
+        The number of clusters. "auto" chooses it from the data, and a list or range chooses among
+        its numbers.
+    n_neighbors : int or "auto"
+        Near neighbours per sample and view. "auto" is n / n_clusters, kept between 6 and 20, or
+        6 with anchors.
+    n_wide_neighbors : int or "auto"
+        Half of a sample's weight is spread over this many neighbours, which holds large clusters
+        together. "auto" is n / n_clusters times 1 + min(10 / n_clusters, 1), up to 60. With
+        anchors, or if `n_neighbors` is a number, it is 0, for none.
+    n_anchors : int, "auto" or "all"
+        The samples that every sample is compared with. Time and state grow with n x n_anchors.
+        "auto" is every sample up to 3,000, and then max(1024, 10 n_clusters).
+    min_anchor_views : int
+        Use only samples with at least this many views as anchors. 2 helps when few samples link
+        the views, and costs accuracy otherwise.
+    max_fit_rows : int or None
+        Past this many samples the solver works on a random subset, and `predict` labels the rest.
+    preprocess : str, list or dict
+        "auto", "continuous", "components", "counts", "tfidf", "binary" or "none": one for all
+        views, one per view, or some by view name.
+    max_features : int, optional
+        Keep only this many features of each view, those that vary most.
+    weigh_views : bool
+        Weigh each view, before the graphs are built, by how well it bears out the others.
+    learn_metric : bool
+        In each centred view, damp the directions in which neighbours differ most.
+    graph : {"fused", "heat"}
+        "heat" is the paper's graph, exp(-distance^2 / 2) on symmetric neighbours.
+    fusion : float
+        From 0 to 1: how far a view's neighbours are chosen by the similarity of all views.
+    order : {"learned", "given"}
+        The order of the samples that the FFT runs along. "given" is the order of the rows, so
+        rows sorted by class hand their classes to the solver. It warns.
+    low_rank_weight : float
+        Weight of the tensor nuclear norm (beta).
+    singular_value_weights : array of shape (n_views,), optional
+        Weights of each slice's singular values, largest first. They may not fall.
+    fidelity_weight : float
+        How firmly a completed graph keeps to its observed part (kappa).
+    ridge_weight : float
+        Weight of the consensus graph's squared norm (lambda1).
+    cluster_weight : float
+        Weight of the Laplacian rank term, which cuts edges between clusters (lambda2).
+    penalty, penalty_growth : float
+        The first penalty of the augmented Lagrangian (rho), and its factor per iteration (mu).
+    max_iter : int
+        The most iterations. The last ends after its consensus step. 0 clusters the input graphs.
+    tol : float
+        Stop, from the third iteration on, once a smaller share of the labels changes.
+    safeguards : bool
+        Clip outlying cells, fit repeated rows once, and keep k-means from giving up a very
+        small cluster to split a large one.
+    random_state : int or None
+        The seed.
+    executor : str
+        "auto" uses the current `distributed.Client` if there is one, "local" uses threads of
+        this process, and anything else is a scheduler's address.
+    memory : str or int, optional
+        The budget for arrays, such as "2GB", of this process or of each worker. The default is
+        half of its memory.
+    store : str or path, optional
+        A folder or fsspec URL for the working state. Without one the state stays in memory if it
+        fits, and goes to a temporary folder if not.
+    resume : bool
+        Go on with the unfinished run in `store`, if there is one.
+    n_threads : int, optional
+        Threads for work in this process. The default is one per core.
+
+    Attributes
+    ----------
+    labels_ : ndarray of shape (n_samples,)
+        Clusters, numbered by falling size; -1 for a sample with no view.
+    n_clusters_ : int
+        The number of clusters, as given or as chosen.
+    candidates_ : list of dict
+        If it was chosen, per candidate: "n_clusters", "score" (1 for the best), and its factors
+        "separation" and "modularity", and the "eigengap".
+    confidence_ : ndarray of shape (n_samples,)
+        1 - (distance to the cluster's centre) / (distance to the nearest other), as the geometric
+        mean over `embedding_` and the embedding of the input graphs; 0 if those disagree.
+    embedding_ : ndarray of shape (n_samples, 2 n_clusters + 2)
+        The unit vectors that k-means clustered.
+    affinity_ : scipy.sparse.csr_array of shape (n_samples, n_anchors)
+        The consensus graph; rows sum to 1. Like `embedding_`, it is memory-mapped from a
+        temporary file if it does not fit the budget.
+    anchor_indices_ : ndarray of shape (n_anchors,)
+        The samples that its columns stand for, ascending.
+    view_weights_ : ndarray of shape (n_views,)
+        The learned weights, which sum to 1.
+    history_ : list of dict
+        Per iteration: "iteration", "objective", "residual" (the norm of Z - J), "labels_changed"
+        and "penalty". The objective need not fall, since the steps for the embedding and the
+        view weights are not exact minimisers.
+    n_iter_ : int
+    mask_ : ndarray of shape (n_samples, n_views)
+        True where a sample has a view.
+    view_names_, preprocess_ : list of str
+        Each view's name, and the preparation that it got (None if it was ignored).
+    checks_ : dict
+        Adjusted mutual information of the clusters with the pattern of missing views
+        ("pattern_information") and with the batches, if any ("batch_information").
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dmvc import TCGL
+    >>> random = np.random.default_rng(0)
+    >>> group = np.repeat([0, 1], [60, 40])
+    >>> views = [random.normal(size=(100, 5)) + 4 * group[:, None] for _ in range(2)]
+    >>> views[1][::4] = np.nan
+    >>> bool((TCGL(n_clusters=2).fit_predict(views) == group).all())
+    True
+    """
+
+    _model_type = TCGLModel
+    _all_columns_up_to = 3000
+
+    def __init__(
+        self,
+        n_clusters: int | str | Sequence[int] = 8,
+        *,
+        n_neighbors: int | str = "auto",
+        n_wide_neighbors: int | str = "auto",
+        n_anchors: int | str | None = "auto",
+        min_anchor_views: int = 1,
+        max_fit_rows: int | None = 200_000,
+        preprocess: Any = "auto",
+        max_features: int | None = None,
+        weigh_views: bool = True,
+        learn_metric: bool = True,
+        graph: str = "fused",
+        fusion: float = 0.5,
+        order: str = "learned",
+        low_rank_weight: float = 2.0,
+        singular_value_weights: Any = None,
+        fidelity_weight: float = 1.0,
+        ridge_weight: float = 0.3,
+        cluster_weight: float = 3.0,
+        penalty: float = 2.0,
+        penalty_growth: float = 1.5,
+        max_iter: int = 3,
+        tol: float = 0.005,
+        safeguards: bool = True,
+        random_state: Any = 0,
+        executor: str = "auto",
+        memory: str | int | None = None,
+        store: str | os.PathLike | None = None,
+        resume: bool = False,
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.n_neighbors = n_neighbors
+        self.n_wide_neighbors = n_wide_neighbors
+        self.n_anchors = n_anchors
+        self.min_anchor_views = min_anchor_views
+        self.max_fit_rows = max_fit_rows
+        self.preprocess = preprocess
+        self.max_features = max_features
+        self.weigh_views = weigh_views
+        self.learn_metric = learn_metric
+        self.graph = graph
+        self.fusion = fusion
+        self.order = order
+        self.low_rank_weight = low_rank_weight
+        self.singular_value_weights = singular_value_weights
+        self.fidelity_weight = fidelity_weight
+        self.ridge_weight = ridge_weight
+        self.cluster_weight = cluster_weight
+        self.penalty = penalty
+        self.penalty_growth = penalty_growth
+        self.max_iter = max_iter
+        self.tol = tol
+        self.safeguards = safeguards
+        self.random_state = random_state
+        self.executor = executor
+        self.memory = memory
+        self.store = store
+        self.resume = resume
+        self.n_threads = n_threads
+
+    @classmethod
+    def paper(cls, n_clusters: int = 8, **parameters: Any) -> Self:
+        """Return an estimator with the settings that reproduce the paper's scores.
+
+        Those scores come from rows that are sorted by class, and collapse on shuffled rows. Use
+        this to study the paper, not to cluster. Keyword arguments override the settings.
+        """
+        return cls(n_clusters, **(_PAPER | parameters))
+
+    def _sampling(self, data: Dataset, schema: Schema, chosen: int | None = None) -> Sampling:
+        return replace(
+            super()._sampling(data, schema, chosen),
+            weigh_views=choice("weigh_views", self.weigh_views, (True, False)),
+            learn_metric=choice("learn_metric", self.learn_metric, (True, False)),
+        )
+
+    def _needs(self, shape: Shape) -> Needs:
+        return needs(shape, self._settings(shape, 0))
+
+    def _solve(self, engine: Engine, survey: FitSample, seed: int) -> Solution:
+        if self.order == "given":
+            warnings.warn(
+                "order='given' makes the result depend on the order of the rows: if they are "
+                "sorted by class, the solver sees the classes and its scores are inflated",
+                DataWarning,
+                stacklevel=2,
+            )
+        return solve(engine, survey, self._settings(survey.shape, seed))
+
+    def _settings(self, shape: Shape, seed: int) -> Settings:
+        k = whole("n_neighbors", self.n_neighbors, 1, ("auto", None))
+        wide = whole("n_wide_neighbors", self.n_wide_neighbors, 0, ("auto",))
+        return Settings(
+            k=None if k == "auto" else k,
+            wide=None if wide == "auto" else wide,
+            graph=choice("graph", self.graph, GRAPH_KINDS),
+            theta=number("fusion", self.fusion, 0, 1),
+            order=choice("order", self.order, ("learned", "given")),
+            beta=number("low_rank_weight", self.low_rank_weight),
+            singular_weights=self._singular_weights(shape.n_views),
+            kappa=number("fidelity_weight", self.fidelity_weight),
+            lambda1=number("ridge_weight", self.ridge_weight),
+            lambda2=number("cluster_weight", self.cluster_weight),
+            rho=number("penalty", self.penalty, 1e-6),
+            mu=number("penalty_growth", self.penalty_growth, 1, 100),
+            max_iter=whole("max_iter", self.max_iter, 0),
+            tol=number("tol", self.tol, 0, 1),
+            safeguards=self.safeguards,
+            seed=seed,
+        )
+
+    def _singular_weights(self, n_views: int) -> np.ndarray:
+        given = self.singular_value_weights
+        if given is None:
+            return np.ones(n_views)
+        weights = np.array([number("singular_value_weights", each) for each in np.ravel(given)])
+        # With falling weights, shrinking each value by its own is not the minimiser.
+        if len(weights) < n_views or (np.diff(weights) < 0).any():
+            raise InputError(
+                f"singular_value_weights must be {n_views} numbers, one per view, that do not fall"
+            )
+        return weights[:n_views]

@@ -1,0 +1,1 @@
+"""The last stage: spectral embedding, k-means and the number of clusters."""

@@ -1,0 +1,1 @@
+"""Row blocks, stores, executors, checkpoints and memory plans."""

@@ -1,0 +1,153 @@
+"""Decide where a run's work and state go, and open the engine for it."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psutil
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes
+
+from dmvc.errors import InputError, ResourceError, RunError
+from dmvc.runtime.checkpoints import local_folder, open_checkpoints
+from dmvc.runtime.engine import Engine, Progress, thread_pools
+from dmvc.runtime.executors import DaskExecutor, LocalExecutor
+from dmvc.runtime.planning import Needs, Plan, check_disk, make_plan, parse_memory
+from dmvc.runtime.stores import MemoryStore, ZarrStore
+from dmvc.runtime.visibility import shared_store, unreachable
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+#: With no budget given, a run takes this share of a machine's or a worker's memory.
+_DEFAULT_SHARE = 0.5
+#: The most state that travels with the tasks when workers share no store with the driver.
+_MOST_SENT_BYTES = 2**30
+
+
+class DefaultStore(str):
+    """A store that the user did not choose. If workers cannot see it, the driver serves it."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The processes that will do a run's work, and their memory."""
+
+    client: "Client | None"
+    budget: int
+    threads: int
+    slots: int
+
+    def plan(self, needs: Needs) -> Plan:
+        """Size blocks for this resources, or refuse the run."""
+        return make_plan(needs, self.budget, self.threads, self.slots, self.client is not None)
+
+
+@contextmanager
+def open_resources(
+    executor: str, memory: str | int | None, n_threads: int | None
+) -> Iterator[Resources]:
+    """Connect to what the ``executor``, ``memory`` and ``n_threads`` parameters describe."""
+    budget = None if memory is None else parse_memory(memory)
+    with ExitStack() as stack:
+        client, worker = None, None
+        # No client or worker can exist before its module is loaded, and loading it takes a while.
+        if executor not in ("auto", "local") or "distributed" in sys.modules:
+            from distributed import get_worker
+
+            from dmvc.runtime.clusters import connect, inside_worker
+
+            client = stack.enter_context(connect(executor))
+            worker = get_worker() if inside_worker() else None
+        total = psutil.virtual_memory().total
+        if client:
+            workers = client.scheduler_info(n_workers=-1)["workers"].values()
+            total = min((w["memory_limit"] or total for w in workers), default=total)
+            counts = [w["nthreads"] for w in workers] or [1]
+            threads, slots = max(counts), sum(counts)
+        elif worker:
+            total = (worker.memory_manager.memory_limit or total) // worker.state.nthreads
+            threads = slots = n_threads or 1
+        else:
+            total = min(total, _container_limit() or total)
+            threads = slots = n_threads or CPU_COUNT
+        yield Resources(client, budget or int(_DEFAULT_SHARE * total), threads, slots)
+
+
+@contextmanager
+def open_engine(
+    resources: Resources,
+    needs: Needs,
+    store: str | None,
+    identity: dict[str, Any],
+    resume: bool = False,
+    progress: Progress | None = None,
+) -> Iterator[Engine]:
+    """Check that a run fits, and yield its engine.
+
+    Parameters
+    ----------
+    resources : Resources
+    needs : Needs
+    store : str or None
+        A path or URL. Without one the state stays in memory if it fits, and otherwise goes to a
+        temporary folder.
+    identity : dict
+        The parameters that an attempt must share with the run that it resumes.
+    resume : bool
+    progress : callable, optional
+    """
+    if store == "":
+        raise InputError("store is empty; give a folder or a URL")
+    if resume and store is None:
+        raise InputError("resume needs the store of the run to go on with")
+    plan = resources.plan(needs)
+    executor = DaskExecutor(resources.client) if resources.client else LocalExecutor(plan.threads)
+    engine = Engine(executor, MemoryStore(), progress=progress)
+    adopt(engine, plan)
+    with ExitStack() as stack:
+        stack.enter_context(thread_pools().limit(limits=1))
+        if store is not None or resources.client or not plan.fits_in_memory:
+            url = store or stack.enter_context(tempfile.TemporaryDirectory(prefix="dmvc-"))
+            if (folder := local_folder(url)) is not None:
+                check_disk(needs, folder)
+            engine.checkpoints = stack.enter_context(open_checkpoints(url, identity, resume))
+            state, problem = engine.checkpoints.state_url, ""
+            stack.enter_context(_explained_failures(url, resumable=store is not None))
+            if isinstance(executor, DaskExecutor):
+                problem = stack.enter_context(shared_store(executor, state))
+            if problem and store is not None and not isinstance(store, DefaultStore):
+                raise unreachable(url, problem)
+            if problem and plan.state_bytes > _MOST_SENT_BYTES:
+                raise ResourceError(
+                    f"this run has {format_bytes(plan.state_bytes)} of state, too much to send "
+                    f"with its tasks, and the workers cannot see {url}: give a store that all of "
+                    "them can reach"
+                )
+            engine.store = ZarrStore(state, shared=not problem)
+        yield engine
+
+
+def adopt(engine: Engine, plan: Plan) -> None:
+    """Give an engine the block size and spare memory of a plan."""
+    engine.block_rows = plan.block_rows
+    engine.spare_bytes = (plan.budget - plan.memory_bytes) // 3
+
+
+@contextmanager
+def _explained_failures(url: str, resumable: bool) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = "Finished steps are kept: mend it, and resume" if resumable else "Give a store"
+        raise RunError(f"the run in {url} failed: {error}. {advice}.") from error
+
+
+def _container_limit() -> int | None:
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.exists() else ""
+    return int(text) if text.isdigit() else None

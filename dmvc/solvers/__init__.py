@@ -1,1 +1,0 @@
-"""The driver's loop and the steps of each method."""

@@ -1,1 +1,0 @@
-"""CISCAL: self-representation with shared and view-specific parts. See docs/ciscal.md."""

@@ -1,1 +1,0 @@
-"""TCGL: tensorised consensus graph learning. docs/methods.md gives the model."""
