@@ -18,7 +18,7 @@ import pandas as pd
 from scipy.optimize import nnls
 
 from dmvc.analysis.imputed_files import write_imputation
-from dmvc.analysis.neighbour_imputation import STEPS, Donors, Walks
+from dmvc.analysis.neighbour_imputation import STEPS, ObservedAnchors, RandomWalk
 from dmvc.analysis.refits import refit, used_views
 from dmvc.analysis.subset import Subset, fitted_data, take_subset
 from dmvc.data.categories import listed
@@ -107,7 +107,7 @@ def impute(
         warnings.simplefilter("ignore", DataWarning)  # the fit has said it all
         batch, subset = model._schema.batch_codes(data), take_subset(model, data)
     products, n_tried = _try_hidden_rows(model, subset, wanted, progress or (lambda *_: None))
-    walks, completed, placed = Walks(model), list(data.views), model.labels_ >= 0
+    walk, completed, placed = RandomWalk(model), list(data.views), model.labels_ >= 0
     imputed, quality = np.zeros(model.mask_.shape, bool), []
     for v in wanted:
         name, observed, view = data.view_names[v], model.mask_[:, v], data.views[v]
@@ -121,7 +121,7 @@ def impute(
         elif imputed[:, v].any() and model.preprocess_[v]:
             message = f"too few samples link view {name!r} to another: it is filled with its means"
             warnings.warn(message, DataWarning, stacklevel=2)
-        lazy = _Completed(view, observed, placed, batch, walks, mix)
+        lazy = _Completed(view, observed, placed, batch, walk, mix)
         held = is_in_memory(view) and 8 * lazy.shape[0] * lazy.shape[1] <= _MOST_HELD_BYTES
         completed[v] = lazy[:] if held else lazy
         quality.append((name, int(imputed[:, v].sum()), int(n_tried[v]), error))
@@ -141,17 +141,17 @@ class _Completed(LazyView):
         observed: np.ndarray,
         placed: np.ndarray,
         batch: np.ndarray,
-        walks: Walks,
+        walk: RandomWalk,
         mix: np.ndarray,
     ) -> None:
         self._view, self._observed, self._placed, self._batch = view, observed, placed, batch
-        self._walks, self._mix = walks, mix
-        self._donors = Donors(view, observed, batch, walks.anchors)
+        self._walk, self._mix = walk, mix
+        self._anchors = ObservedAnchors(view, observed, batch, walk.anchors)
         self.shape, self.dtype = view.shape, np.dtype(np.float64)
 
     def read(self, start: int, stop: int) -> Matrix:
         values = np.empty((stop - start, self.shape[1]))
-        step = max(PIECE_BYTES // (8 * max(self.shape[1], len(self._walks.anchors))), 16)
+        step = max(PIECE_BYTES // (8 * max(self.shape[1], len(self._walk.anchors))), 16)
         for first in range(start, stop, step):
             rows = np.arange(first, min(first + step, stop))
             piece = values[first - start : first - start + len(rows)]
@@ -163,9 +163,9 @@ class _Completed(LazyView):
         return values
 
     def _estimate(self, rows: np.ndarray) -> np.ndarray:
-        donors = self._donors
-        weights = np.tensordot(self._mix, self._walks.shares(rows, donors.places), 1)
-        return np.clip(donors.means[self._batch[rows]] + donors.deviations(weights), *donors.bounds)
+        anchors, means = self._anchors, self._anchors.means[self._batch[rows]]
+        weights = np.tensordot(self._mix, self._walk.probabilities(rows, anchors.anchor_index), 1)
+        return np.clip(means + anchors.deviations(weights), *anchors.bounds)
 
 
 def _try_hidden_rows(
@@ -192,27 +192,27 @@ def _try_hidden_rows(
         can_hide &= ~hidden
         if (again := refit(model, data.replace(mask=data.mask & ~hidden), used, seed)) is None:
             continue
-        walks = Walks(again)
+        walk = RandomWalk(again)
         for v in np.flatnonzero(hidden.any(axis=0) & (data.mask & ~hidden).any(axis=0)).tolist():
             standardise = model.preprocess_[v] in ("continuous", "counts")
-            products[v] += _products(subset, v, hidden[:, v], walks, standardise)
+            products[v] += _products(subset, v, hidden[:, v], walk, standardise)
             n_tried[v] += hidden[:, v].sum()
     return products, n_tried
 
 
 def _products(
-    subset: Subset, v: int, hidden: np.ndarray, walks: Walks, standardise: bool
+    subset: Subset, v: int, hidden: np.ndarray, walk: RandomWalk, standardise: bool
 ) -> np.ndarray:
     """Return the inner products of the walks' deviations from the mean and, last, the true ones."""
     view, rows = subset.data.views[v], np.flatnonzero(hidden)
-    donors = Donors(view, subset.data.mask[:, v] & ~hidden, subset.batch, walks.anchors)
-    shares, truth = walks.shares(rows, donors.places), view[rows]
+    anchors = ObservedAnchors(view, subset.data.mask[:, v] & ~hidden, subset.batch, walk.anchors)
+    shares, truth = walk.probabilities(rows, anchors.anchor_index), view[rows]
     products = np.zeros((len(STEPS) + 1, len(STEPS) + 1))
     step = max(_CELLS_AT_ONCE // subset.data.n_samples, 1)
     for start in range(0, view.shape[1], step):
         columns = slice(start, start + step)
-        true = to_dense(truth[:, columns]) - donors.means[subset.batch[rows], columns]
-        terms = np.stack([*(donors.deviations(each, columns) for each in shares), true])
+        true = to_dense(truth[:, columns]) - anchors.means[subset.batch[rows], columns]
+        terms = np.stack([*(anchors.deviations(each, columns) for each in shares), true])
         terms[:, np.isnan(true)] = 0
         if standardise:
             known = np.ma.masked_invalid(to_dense(view[:, columns])[subset.data.mask[:, v]])

@@ -1,4 +1,4 @@
-"""Averages of one view over the anchors that a walk on the graph reaches."""
+"""Neighbour imputation: averages of a view over the anchors that a random walk reaches."""
 
 from typing import Any
 
@@ -13,33 +13,33 @@ from dmvc.data.views import View, is_sparse, iter_pieces, take_rows
 STEPS = (1, 2, 4)
 
 
-class Walks:
+class RandomWalk:
     """Random walks on a fitted estimator's graph, from samples to anchors."""
 
     def __init__(self, model: Any) -> None:
         self.anchors, self._affinity = model.anchor_indices_, model.affinity_
-        self._step = _stochastic(self._edges(self.anchors))
+        self._transition = _row_normalised(self._edges(self.anchors))
 
-    def shares(self, rows: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """Return steps x rows x ends: where the walks that stop at one of these anchors stop."""
-        reached, shares = self._edges(rows).toarray(), []
+    def probabilities(self, rows: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Return steps x rows x ends: the chance of each end, given that it is one of these."""
+        reached, probabilities = self._edges(rows).toarray(), []
         for more in np.diff(STEPS, prepend=1):
             for _ in range(more):
-                reached = reached @ self._step
-            shares.append(_stochastic(reached[:, ends]))
-        return np.stack(shares)
+                reached = reached @ self._transition
+            probabilities.append(_row_normalised(reached[:, ends]))
+        return np.stack(probabilities)
 
     def _edges(self, rows: np.ndarray) -> sparse.csr_array:
         return abs(sparse.csr_array(take_rows(self._affinity, rows)))
 
 
-class Donors:
+class ObservedAnchors:
     """The anchors that have a view, and the view's means by batch.
 
     Attributes
     ----------
-    places : ndarray
-        Their places among the anchors.
+    anchor_index : ndarray
+        Their positions among the anchors.
     values : ndarray or csr_array
         Their rows, with means in the empty cells.
     means : ndarray
@@ -51,23 +51,23 @@ class Donors:
     def __init__(
         self, view: View, observed: np.ndarray, batch: np.ndarray, anchors: np.ndarray
     ) -> None:
-        self.means, self.bounds = _summary(view, observed, batch, batch.max() + 1)
-        self.places = np.flatnonzero(observed[anchors])
-        own = batch[anchors[self.places]]
-        self._of_batch = np.eye(len(self.means))[own]
-        self.values = values = rows_of(view, anchors[self.places]).astype(np.float64)
+        self.means, self.bounds = _column_statistics(view, observed, batch, batch.max() + 1)
+        self.anchor_index = np.flatnonzero(observed[anchors])
+        anchor_batch = batch[anchors[self.anchor_index]]
+        self._of_batch = np.eye(len(self.means))[anchor_batch]
+        self.values = values = rows_of(view, anchors[self.anchor_index]).astype(np.float64)
         if is_sparse(values):
             empty = np.isnan(values.data)
             values.data[empty] = self.means[-1, values.indices[empty]]
         else:
-            np.copyto(values, self.means[own], where=np.isnan(values))
+            np.copyto(values, self.means[anchor_batch], where=np.isnan(values))
 
     def deviations(self, weights: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
         """Return weighted sums of their deviations from the means of their batches."""
         return weights @ self.values[:, columns] - weights @ self._of_batch @ self.means[:, columns]
 
 
-def _summary(
+def _column_statistics(
     view: View, observed: np.ndarray, batch: np.ndarray, n_batches: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the column means of each batch and then of all, and the lowest and highest values."""
@@ -93,6 +93,6 @@ def _summary(
     return np.where(counts > 0, means, means[-1]), np.stack([low, high])
 
 
-def _stochastic(weights: Matrix) -> Matrix:
+def _row_normalised(weights: Matrix) -> Matrix:
     total = weights.sum(axis=1)
     return scale_rows(weights.astype(np.float64), 1 / np.where(total > 0, total, 1))

@@ -1,6 +1,7 @@
 """Survival by cluster: Kaplan-Meier curves and the log-rank test."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -106,14 +107,15 @@ def compare_survival(
 
 def kaplan_meier(time: np.ndarray, event: np.ndarray) -> pd.DataFrame:
     """Return the estimate just after each distinct time, with Greenwood's log-log band."""
+    curve = stats.ecdf(stats.CensoredData.right_censored(time, ~event)).sf
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        band = curve.confidence_interval(method="log-log")
+    # The band is undefined where the curve is at 0 or 1.
+    survival, *bounds = (each.probabilities for each in (curve, band.low, band.high))
+    lower, upper = np.where(np.isnan(bounds), survival, bounds)
     times, place = np.unique(time, return_inverse=True)
     leaving, events = np.bincount(place), np.bincount(place, event).astype(int)
     at_risk = leaving[::-1].cumsum()[::-1]
-    survival = np.cumprod(1 - events / at_risk)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        variance = np.cumsum(events / at_risk / (at_risk - events))
-        spread = np.exp(stats.norm.ppf(0.975) * np.sqrt(variance) / -np.log(survival))
-    lower, upper = (np.where(survival > 0, survival**power, 0) for power in (spread, 1 / spread))
     columns = (times, at_risk, events, leaving - events, survival, lower, upper)
     return pd.DataFrame(dict(zip(CURVE_COLUMNS[1:], columns, strict=True)))
 

@@ -122,6 +122,7 @@ def _fit_and_write(
     clock: "_Clock",
     about: dict[str, Any],
 ) -> None:
+    from dmvc.cli.run_record import run_record
     from dmvc.io.outputs import run_folder
     from dmvc.runtime.resources import DefaultStore
 
@@ -145,7 +146,9 @@ def _fit_and_write(
         with model._fitting(data, progress):
             progress("writing", 0, 1)
             scores = _scores(model, data)
-            run_folder.write_run(out, model, data, about | scores, clock.totals)
+            labels = data.ids, model.labels_, model.confidence_
+            record = run_record(model, about | scores)
+            run_folder.write_run(out, labels, record, model.save, clock.totals)
     print_summary(model, scores.get("scores"))
 
 

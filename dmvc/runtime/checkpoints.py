@@ -17,6 +17,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dmvc import __version__
 from dmvc.errors import InputError, RunError
+from dmvc.runtime.safe_files import write_bytes
 from dmvc.runtime.serialization import pack, unpack
 from dmvc.runtime.stores import make_folder, remove_tree, store_errors
 
@@ -152,16 +153,10 @@ class Checkpoints:
         self._put(f"{self._root}/{RECORD}", json.dumps(self._record).encode())
 
     def _put(self, path: str, content: bytes) -> None:
-        if not isinstance(self._system, LocalFileSystem):
-            with store_errors(self.url):
-                self._system.pipe_file(path, content)
-            return
-        partial = Path(f"{path}.{self.owner}.partial")
-        try:
-            partial.write_bytes(content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        if isinstance(self._system, LocalFileSystem):
+            return write_bytes(Path(path), content)
+        with store_errors(self.url):
+            self._system.pipe_file(path, content)
 
 
 @contextmanager

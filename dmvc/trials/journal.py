@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from dmvc import __version__
 from dmvc.errors import InputError
 from dmvc.runtime.checkpoints import locked
+from dmvc.runtime.safe_files import write_bytes
 from dmvc.trials.sweep import Sweep
 
 FORMAT_VERSION = 1
@@ -53,16 +54,6 @@ def read_records(folder: Path) -> Iterator[dict[str, Any]]:
             except ValueError:
                 continue  # cut short by a kill or a full disk; its trial runs again
             yield record
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    """Write a file that appears only once it is complete."""
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def refuse_earlier_output(folder: Path, resume: bool, overwrite: bool) -> None:

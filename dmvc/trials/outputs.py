@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from dmvc.io.outputs.labels import _as_text, write_table
-from dmvc.trials.journal import write_bytes
+from dmvc.runtime.safe_files import write_bytes
 from dmvc.trials.markup import to_latex, to_markdown
 from dmvc.trials.results import NUMBERS, TrialResults, load_trials, row_of
 from dmvc.trials.tables import all_tables

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 import dmvc
+from dmvc.cli.run_record import run_record
 from dmvc.io.outputs.run_folder import write_run
 from dmvc.methods.registry import make_estimator
 from dmvc.report import run_sections
@@ -42,7 +43,8 @@ class Page(HTMLParser):
 
 def clustered(folder, data, method="tcgl", **parameters):
     model = make_estimator(method, **{"n_clusters": 3, "executor": "local"} | parameters).fit(data)
-    write_run(folder, model, data, {"warnings": [ODD], "inputs": [ODD]})
+    record = run_record(model, {"warnings": [ODD], "inputs": [ODD]})
+    write_run(folder, (data.ids, model.labels_, model.confidence_), record, model.save)
     return folder
 
 

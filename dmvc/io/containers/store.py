@@ -25,6 +25,7 @@ from dmvc.data.stored import open_view, write_pieces
 from dmvc.data.views import Matrix, is_sparse, iter_pieces
 from dmvc.errors import InputError, RunError
 from dmvc.io.files import is_url, reading
+from dmvc.runtime.safe_files import atomic_folder, move_prefix
 
 FORMAT = 1
 Progress = Callable[[str, int, int], None]
@@ -99,18 +100,22 @@ def write_store(
     """Write a data set as a store, a piece at a time. The store appears whole or not at all."""
     check_target(target, overwrite)
     filesystem, root = _filesystem(target)
-    token = secrets.token_hex(4)
     with _writing(target):
-        # An object store cannot rename, so a new store is written in place, marked unfinished.
-        in_place = is_url(target) and not _is_local(filesystem) and not filesystem.exists(root)
-        draft = root if in_place else f"{root}.{token}.part"
-        try:
-            _write(
-                dataset, filesystem.unstrip_protocol(draft) if is_url(target) else draft, progress
-            )
-            if not in_place:
+        if "file" in filesystem.protocol:
+            with atomic_folder(Path(root)) as folder:
+                _write(dataset, str(folder), progress)
                 check_target(target, overwrite)
-                _publish(filesystem, draft, root, f"{root}.{token}.old")
+            return
+        # An object store cannot rename, so a new store is written in place, marked unfinished.
+        draft = f"{root}.{secrets.token_hex(4)}.part" if filesystem.exists(root) else root
+        try:
+            _write(dataset, filesystem.unstrip_protocol(draft), progress)
+            if draft != root:
+                check_target(target, overwrite)
+                # The old store stops opening before it changes.
+                unfinished = {"dmvc": {"kind": "dataset", "format": FORMAT}}
+                zarr.create_group(target, overwrite=True, attributes=unfinished)
+                move_prefix(filesystem, draft, root, "zarr.json")
         except BaseException:
             with suppress(Exception):
                 filesystem.invalidate_cache()
@@ -207,23 +212,6 @@ def _check_chunks(path: str, expected: dict[str, list[int]]) -> None:
             raise InputError(f"{path} is damaged: a chunk of {name!r} is cut off or was changed")
 
 
-def _publish(filesystem: Any, draft: str, root: str, aside: str) -> None:
-    if _is_local(filesystem):
-        if replacing := Path(root).exists():
-            Path(root).rename(aside)
-        Path(draft).rename(root)
-        if replacing:
-            filesystem.rm(aside, recursive=True)
-        return
-    # The old store stops opening before it changes, and the new one opens only when it is whole.
-    marker, names = "/zarr.json", [path.removeprefix(draft) for path in filesystem.find(draft)]
-    unfinished = {"dmvc": {"kind": "dataset", "format": FORMAT}}
-    zarr.create_group(filesystem.unstrip_protocol(root), overwrite=True, attributes=unfinished)
-    for name in sorted(names, key=marker.__eq__):
-        filesystem.cp_file(draft + name, root + name)
-    filesystem.rm(draft, recursive=True)
-
-
 def _filesystem(path: str) -> tuple[Any, str]:
     if not is_url(path):
         return fsspec.filesystem("file"), Path(path).resolve().as_posix()
@@ -233,10 +221,6 @@ def _filesystem(path: str) -> tuple[Any, str]:
         hint = " (pip install 'dmvc[s3]')" if path.startswith("s3") else ""
         raise InputError(f"{path} cannot be opened: {error}{hint}") from error
     return filesystem, root.rstrip("/")
-
-
-def _is_local(filesystem: Any) -> bool:
-    return "file" in filesystem.protocol
 
 
 @contextmanager

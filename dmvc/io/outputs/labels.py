@@ -4,7 +4,6 @@ import csv
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dmvc.errors import InputError
+from dmvc.runtime.safe_files import atomic_file
 
 _COLUMNS = ["id", "cluster", "confidence"]
 _ROWS_AT_A_TIME = 2**15
@@ -37,7 +37,7 @@ def write_labels(path: str | os.PathLike, ids: Any, clusters: Any, confidence: A
     lengths = [np.shape(column)[0] for column in (ids, clusters, confidence)]
     if len(set(lengths)) > 1:
         raise InputError(f"ids, clusters and confidence differ in length: {lengths}")
-    with _whole_file(path) as file:
+    with atomic_file(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(_UnixLines(file))
         writer.writerow(_COLUMNS)
         for start in range(0, lengths[0], _ROWS_AT_A_TIME):
@@ -84,7 +84,7 @@ def write_table_pieces(
     path: str | os.PathLike, pieces: Iterable[pd.DataFrame], *, index: bool = False
 ) -> None:
     """Do what `write_table` does, for a table that comes as pieces of rows."""
-    with _whole_file(path) as file:
+    with atomic_file(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         lines: Any = _UnixLines(file)
         for at, table in enumerate(pieces):
             if index:
@@ -113,15 +113,3 @@ class _UnixLines:
 
     def __iter__(self) -> Iterator[str]:  # pandas asks this of a file
         return iter(self._file)
-
-
-@contextmanager
-def _whole_file(path: str | os.PathLike) -> Iterator[TextIO]:
-    target = Path(path)
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            yield file
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -4,28 +4,19 @@ import json
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 from pathlib import Path
-from platform import python_version
 from typing import Any
 
-from dmvc import __version__
-from dmvc.data.dataset import Dataset
 from dmvc.errors import InputError
 from dmvc.io.outputs.labels import write_labels
-from dmvc.methods.base import MultiViewClustering
-from dmvc.methods.parameters import plain
 from dmvc.runtime.checkpoints import locked
+from dmvc.runtime.safe_files import atomic_entries
 
 RUN_FORMAT = 1
 RECORD, LABELS, MODEL = "run.json", "labels.csv", "model.zarr"
 #: The default store, which is gone once the run is finished.
 STATE = "state"
-#: What is made from a run later, and would be stale beside a new one.
-_DERIVED = ("report.html",)
-EXPLANATION = "explanation"
-_DRAFT = ".draft"
-_LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
+EXPLANATION, _DRAFT = "explanation", ".draft"
 
 
 @contextmanager
@@ -51,35 +42,21 @@ def claim_folder(out: Path, overwrite: bool, resume: bool) -> Iterator[None]:
 
 def write_run(
     out: Path,
-    model: MultiViewClustering,
-    data: Dataset,
-    about: dict[str, Any],
+    labels: tuple[Any, Any, Any],
+    record: dict[str, Any],
+    save_model: Callable[[Path], None],
     timings: Callable[[], dict[str, float]] = dict,
 ) -> None:
     """Write a finished run. Earlier output stays until all of the new is ready.
 
-    `about` and `timings`, which is called once the rest is written, add to run.json. That is moved
-    in last, and so marks the run as whole.
+    `labels` holds the ids, clusters and confidences. `timings` is called once the rest is written.
     """
-    draft = out / _DRAFT
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir()
-    try:
-        model.save(draft / MODEL)
-        write_labels(draft / LABELS, data.ids, model.labels_, model.confidence_)
-        record = _record(model) | plain(about) | {"timings": timings()}
+    stale = ["report.html", *[EXPLANATION] * (out / EXPLANATION / "explanation.json").exists()]
+    with atomic_entries(out / _DRAFT, (MODEL, LABELS, RECORD), stale) as draft:
+        save_model(draft / MODEL)
+        write_labels(draft / LABELS, *labels)
+        record = {"format": RUN_FORMAT} | record | {"timings": timings()}
         (draft / RECORD).write_text(json.dumps(record, indent=2) + "\n")
-    except BaseException:
-        shutil.rmtree(draft)
-        raise
-    for name in (RECORD, *_DERIVED):
-        (out / name).unlink(missing_ok=True)
-    if (out / EXPLANATION / "explanation.json").exists():
-        shutil.rmtree(out / EXPLANATION)
-    shutil.rmtree(out / MODEL, ignore_errors=True)
-    for name in (MODEL, LABELS, RECORD):
-        (draft / name).replace(out / name)
-    draft.rmdir()
 
 
 def read_record(out: Path) -> dict[str, Any]:
@@ -92,30 +69,3 @@ def read_record(out: Path) -> dict[str, Any]:
     if newer:
         raise InputError(f"{out} was written by a newer dmvc: upgrade to read it")
     return record
-
-
-def _record(model: MultiViewClustering) -> dict[str, Any]:
-    views = zip(
-        model.view_names_, model.mask_.T, model.preprocess_, model.view_weights_, strict=True
-    )
-    return plain(
-        {
-            "format": RUN_FORMAT,
-            "method": type(model).__name__.lower(),
-            "parameters": model._result_parameters(),
-            "versions": {"dmvc": __version__, "python": python_version()}
-            | {name: version(name) for name in _LIBRARIES},
-            "n_samples": len(model.labels_),
-            "n_clusters": model.n_clusters_,
-            "candidates": model.candidates_,
-            "n_anchors": len(model.anchor_indices_),
-            "views": [
-                {"name": name, "n_observed": present.sum(), "preprocess": kind, "weight": weight}
-                for name, present, kind, weight in views
-            ],
-            "cluster_sizes": [(model.labels_ == k).sum() for k in range(model.labels_.max() + 1)],
-            "n_iter": model.n_iter_,
-            "history": model.history_,
-            "checks": model.checks_,
-        }
-    )
