@@ -1,16 +1,17 @@
 """Run calls on threads of this process or on a Dask cluster, and yield results in order."""
 
+import queue
 import re
 import secrets
 import socket
 import time
 import warnings
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from typing import TYPE_CHECKING, Any, Protocol
 
 from dmvc import __version__
@@ -64,6 +65,10 @@ class LocalExecutor:
             pool.shutdown(cancel_futures=True)
 
 
+class KilledWorkerError(RunError):
+    """A task's worker died each time that it ran."""
+
+
 class DaskExecutor:
     """Tasks on a Dask cluster. Workers may join, leave or die while they run."""
 
@@ -71,14 +76,14 @@ class DaskExecutor:
 
     def __init__(self, client: "Client") -> None:
         self.client = client
+        self._token, self._numbers = secrets.token_hex(6), count()
         self._requirements: dict[str, Callable[[], None]] = {
             __version__: partial(_same_version, __version__)
         }
 
     def slots(self) -> int:
         """Return the number of worker threads at this moment."""
-        with cluster_errors(self.client):
-            return max(sum(self.client.nthreads().values()), 1)
+        return max(len(self._threads()), 1)
 
     def require(self, check: Callable[[], None]) -> str:
         """Run a check on every worker, and name one on which it raises, or return "".
@@ -86,101 +91,87 @@ class DaskExecutor:
         If all pass, a worker that joins later has to pass too before its first task.
         """
         token = secrets.token_hex(6)
-        with cluster_errors(self.client):
+        with self.connected():
             answers = self.client.run(_meet, token, check, on_error="return")
         for worker, answer in answers.items():
             # A worker that cannot be reached has just left, and will get no task.
-            if answer is not None and worker in self.client.nthreads():
+            if answer is not None and worker in self._threads():
                 return f"worker {worker} failed the check, as {_reason(answer)}"
         self._requirements[token] = check
         return ""
 
     def map(self, name: str, function: Callable, shared: Any, jobs: Iterable) -> Iterator:
         """Yield the results in the jobs' order."""
-        token = secrets.token_hex(6)
-        with cluster_errors(self.client):
-            threads = self.client.nthreads()
-        slots = [worker for worker, count in threads.items() for _ in range(count)]
+        threads = self._threads()
         # Unlike scattered data, a task's result is rebuilt when its worker dies.
-        common = _Sealed((shared, self._requirements))
-        held = self._submit((f"dmvc-shared-{token}", 0), _Sealed.open, common)
-        key = task_name(name, token)
+        held = self.submit("shared", _Sealed.open, _Sealed((shared, self._requirements)))
         # Dask would give the first two rounds of tasks all to the one worker that has `held`.
-        turns = chain(slots, slots, repeat(None))
+        turns = chain(threads, threads, repeat(None))
         futures = (
-            self._submit((key, at), _call, function, held, _Sealed(job), worker=next(turns))
-            for at, job in enumerate(jobs)
+            self.submit(name, _call, function, held, _Sealed(job), worker=next(turns))
+            for job in jobs
         )
-        yield from map(self._result, _ahead(futures, 4 * max(len(slots), 1)))
+        yield from map(self.result, _ahead(futures, 4 * max(len(threads), 1)))
 
-    def _submit(
-        self, key: tuple[str, int], function: Callable, *arguments: Any, worker: str | None = None
+    def submit(
+        self, name: str, function: Callable, *arguments: Any, worker: str | None = None
     ) -> "Future":
+        """Start one call, which the dashboard shows under the name."""
+        # It keeps words between hyphens, but takes a lower-case one of eight letters for a hash.
+        words = re.findall(r"[^\W_]+", name.title())
+        key = "-".join(["dmvc", *words, self._token]), next(self._numbers)
         where = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        with cluster_errors(self.client), warnings.catch_warnings():
+        with self.connected(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.submit(function, *arguments, key=key, pure=False, **where)
 
-    def _result(self, future: "Future") -> Any:
+    def wait(self, poll: Callable[..., Any]) -> Any:
+        """Return ``poll(timeout=...)`` once it stops timing out. Raise if the cluster is gone."""
+        last_seen = time.monotonic()
+        while True:
+            with suppress(TimeoutError, queue.Empty), self.connected():
+                return poll(timeout=_POLL_SECONDS)
+            if self._threads():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > NO_WORKER_SECONDS:
+                raise RunError("the cluster has lost all its workers; start some, and resume")
+
+    def result(self, future: "Future") -> Any:
+        """Wait for a call, and return its value or raise its error."""
         from distributed import KilledWorker
 
-        watch = Watch(self.client)
-        while True:
-            try:
-                with cluster_errors(self.client):
-                    return future.result(timeout=_POLL_SECONDS)
-            except TimeoutError:
-                if future.status == "error":
-                    return future.result()
-            except KilledWorker as error:
-                raise RunError(
-                    "one task killed its worker several times, most likely by using up its "
-                    "memory: lower the memory budget, and resume"
-                ) from error
-            except ImportError as error:
-                raise RunError(
-                    f"a worker lacks a package ({error}): install it, and resume"
-                ) from error
-            watch.threads()
+        try:
+            self.wait(future.exception)
+            with self.connected():
+                return future.result()
+        except KilledWorker as error:
+            raise KilledWorkerError(
+                "one task killed its worker several times, most likely by using up its "
+                "memory: lower the memory budget, and resume"
+            ) from error
+        except ImportError as error:
+            raise RunError(f"a worker lacks a package ({error}): install it, and resume") from error
 
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """Turn the many errors of a client whose scheduler is gone into one."""
+        from distributed.comm import CommClosedError
 
-def task_name(label: str, token: str) -> str:
-    """Return a key that the dashboard shows as the label."""
-    # It keeps words between hyphens, but takes a lower-case one of eight letters for a hash.
-    return "-".join(["dmvc", *re.findall(r"[^\W_]+", label.title()), token])
+        lost = RunError("lost the Dask scheduler; resume once it is back")
+        if self.client.status != "running":
+            raise lost
+        try:
+            yield
+        except Exception as error:
+            gone = isinstance(error, CancelledError | CommClosedError)
+            if gone or self.client.status != "running":
+                raise lost from error
+            raise
 
-
-class Watch:
-    """Tells a cluster that is busy from one that is gone."""
-
-    def __init__(self, client: "Client") -> None:
-        self._client, self._last_seen = client, time.monotonic()
-
-    def threads(self) -> int:
-        """Return the number of worker threads. Raise if there has been none for too long."""
-        with cluster_errors(self._client):
-            threads = sum(self._client.nthreads().values())
-        if threads:
-            self._last_seen = time.monotonic()
-        elif time.monotonic() - self._last_seen > NO_WORKER_SECONDS:
-            raise RunError("the cluster has lost all its workers; start some, and resume")
-        return threads
-
-
-@contextmanager
-def cluster_errors(client: "Client") -> Iterator[None]:
-    """Turn the many errors of a client whose scheduler is gone into one."""
-    from distributed.comm import CommClosedError
-
-    lost = RunError("lost the Dask scheduler; resume once it is back")
-    if client.status != "running":
-        raise lost
-    try:
-        yield
-    except Exception as error:
-        if client.status != "running" or isinstance(error, CancelledError | CommClosedError):
-            raise lost from error
-        raise
+    def _threads(self) -> list[str]:
+        """Return each worker's address, once for each of its threads."""
+        with self.connected():
+            return list(Counter(self.client.nthreads()).elements())
 
 
 class _Sealed:
@@ -221,12 +212,12 @@ def _reason(error: BaseException) -> str:
     return str(error) if isinstance(error, InputError | RunError) else f"it met {error!r}"
 
 
-def _ahead(futures: Iterator, count: int) -> Iterator:
-    """Yield futures in order while keeping `count` of them submitted."""
+def _ahead(futures: Iterator, depth: int) -> Iterator:
+    """Yield futures in order while keeping `depth` of them submitted."""
     waiting: deque = deque()
     for future in futures:
         waiting.append(future)
-        if len(waiting) >= count:
+        if len(waiting) >= depth:
             yield waiting.popleft()
     while waiting:
         yield waiting.popleft()

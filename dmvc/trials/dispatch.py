@@ -1,40 +1,38 @@
 """Run small trials on a Dask cluster, each whole in one task."""
 
-import itertools
 import queue
-import secrets
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
+from distributed import Client, Future, WorkerPlugin, get_worker
 
 from dmvc import __version__
 from dmvc.errors import RunError
 from dmvc.runtime.clusters import WORKER_WAIT_SECONDS
-from dmvc.runtime.executors import Watch, cluster_errors, task_name
+from dmvc.runtime.executors import DaskExecutor, KilledWorkerError
 from dmvc.trials.labelled import LabelledDataset
 from dmvc.trials.trial import Job
 
 _TASKS_PER_THREAD = 3
-_CENSUS_SECONDS = 2
+_RECOUNT_SECONDS = 2
 
 
-class _Shelf(WorkerPlugin):
+class _DatasetPlugin(WorkerPlugin):
     """Holds a data set on every worker, those that join or restart later included."""
 
-    def __init__(self, subject: LabelledDataset) -> None:
-        self.subject = subject
+    def __init__(self, dataset: LabelledDataset) -> None:
+        self.dataset = dataset
 
 
-def _run_trial(job: Job, shelf: str) -> dict[str, Any]:
+def _run_trial(job: Job, plugin: str) -> dict[str, Any]:
     # A worker that has just joined may be given a task before its plugins are in place.
     plugins, deadline = get_worker().plugins, time.monotonic() + WORKER_WAIT_SECONDS
-    while shelf not in plugins and time.monotonic() < deadline:
+    while plugin not in plugins and time.monotonic() < deadline:
         time.sleep(0.05)
-    return job.run(plugins[shelf].subject)  # type: ignore[attr-defined]
+    return job.run(plugins[plugin].dataset)  # type: ignore[attr-defined]
 
 
 class Dispatcher:
@@ -43,58 +41,62 @@ class Dispatcher:
     Parameters
     ----------
     client : Client
-    subjects : dict
+    datasets : dict
         The data sets by name. Each goes to each worker once, and is dropped after its last trial.
-    owner : str
+    sweep_id : str
         Names the sweep, so that its rerun replaces what a killed driver left on the workers.
     """
 
-    def __init__(self, client: Client, subjects: dict[str, LabelledDataset], owner: str) -> None:
-        self._client, self._subjects, self._owner = client, subjects, owner
-        self._token, self._numbers = secrets.token_hex(6), itertools.count()
-        self._flying: dict[Future, Job] = {}
-        self._landed: queue.SimpleQueue[Future] = queue.SimpleQueue()
+    def __init__(self, client: Client, datasets: dict[str, LabelledDataset], sweep_id: str) -> None:
+        self._executor, self._datasets = DaskExecutor(client), datasets
+        self._prefix = f"dmvc-trials-{sweep_id}-"
+        self._running: dict[Future, Job] = {}
+        self._done: queue.SimpleQueue[Future] = queue.SimpleQueue()
         self._users: Counter[str] = Counter()
-        self._watch, self._threads, self._counted = Watch(client), 1, -float("inf")
 
     def run(self, jobs: Iterable[Job]) -> Iterator[dict[str, Any]]:
         """Yield each job's record as it arrives."""
         suspects: list[Job] = []
+        slots, counted = 1, -float("inf")
         try:
             for job in jobs:
                 self._submit(job)
-                while len(self._flying) >= _TASKS_PER_THREAD * self._count_threads():
+                if time.monotonic() - counted > _RECOUNT_SECONDS:
+                    slots, counted = self._executor.slots(), time.monotonic()
+                while len(self._running) >= _TASKS_PER_THREAD * slots:
                     yield from self._collect(suspects)
-            while self._flying:
+            while self._running:
                 yield from self._collect(suspects)
             # Dask blames a worker's death on every task that it held. Alone, only one can be.
             for job in suspects:
                 self._submit(job)
                 yield from self._collect(None)
         finally:
-            self._clear()
+            for future in self._running:
+                future.release()
+            # The cluster may be gone, and then its own error is the one to show.
+            with suppress(Exception):
+                self._drop(list(self._users))
 
     def _submit(self, job: Job) -> None:
-        dataset = job.trial.dataset
-        with cluster_errors(self._client):
-            if dataset not in self._users:
-                shelf = _Shelf(self._subjects[dataset].loaded())
-                self._client.register_plugin(shelf, name=self._shelf(dataset))
-            self._users[dataset] += 1
-            for idle in [other for other, count in self._users.items() if count == 0]:
-                self._drop(idle)
-            key = (task_name(f"trial {job.trial.method}", self._token), next(self._numbers))
-            future = self._client.submit(_run_trial, job, self._shelf(dataset), key=key, pure=False)
-        self._flying[future] = job
-        future.add_done_callback(self._landed.put)
+        name = job.trial.dataset
+        if name not in self._users:
+            plugin = _DatasetPlugin(self._datasets[name].loaded())
+            with self._executor.connected():
+                self._executor.client.register_plugin(plugin, name=self._prefix + name)
+        self._users[name] += 1
+        self._drop([other for other, count in self._users.items() if count == 0])
+        label = f"trial {job.trial.method}"
+        future = self._executor.submit(label, _run_trial, job, self._prefix + name)
+        self._running[future] = job
+        future.add_done_callback(self._done.put)
 
     def _collect(self, suspects: list[Job] | None) -> Iterator[dict[str, Any]]:
-        future = self._next_landed()
-        job = self._flying.pop(future)
+        future = self._executor.wait(self._done.get)
+        job = self._running.pop(future)
         try:
-            with cluster_errors(self._client):
-                record = future.result()
-        except KilledWorker:
+            record = self._executor.result(future)
+        except KilledWorkerError:
             record = job.record("its worker died each time: a crash, or too little memory")
             if suspects is not None:
                 suspects.append(job)
@@ -112,29 +114,8 @@ class Dispatcher:
         if record:
             yield record
 
-    def _next_landed(self) -> Future:
-        while True:
-            with suppress(queue.Empty):
-                return self._landed.get(timeout=_CENSUS_SECONDS)
-            self._count_threads()
-
-    def _count_threads(self) -> int:
-        if time.monotonic() - self._counted > _CENSUS_SECONDS:
-            self._threads, self._counted = max(self._watch.threads(), 1), time.monotonic()
-        return self._threads
-
-    def _shelf(self, dataset: str) -> str:
-        return f"dmvc-trials-{self._owner}-{dataset}"
-
-    def _drop(self, dataset: str) -> None:
-        del self._users[dataset]
-        self._client.unregister_worker_plugin(self._shelf(dataset))
-
-    def _clear(self) -> None:
-        for future in self._flying:
-            future.release()
-        for dataset in list(self._users):
-            # The cluster may be gone, and then its own error is the one to show.
-            if self._client.status == "running":
-                with suppress(Exception):
-                    self._drop(dataset)
+    def _drop(self, names: list[str]) -> None:
+        for name in names:
+            del self._users[name]
+            with self._executor.connected():
+                self._executor.client.unregister_worker_plugin(self._prefix + name)

@@ -20,7 +20,7 @@ TABLES = (
     *("tables.md", "tables.tex"),
 )
 IDENTITY = ("dataset", "mechanism", "order", "rate", "method", "setting", "seed")
-_MEANINGS = {"datasets": "data set", "methods": "method", "mask_files": "mask"}
+_SECTIONS = {"datasets": "data set", "methods": "method", "mask_files": "mask"}
 
 
 def key_of(record: Mapping[str, Any]) -> bytes:
@@ -131,10 +131,11 @@ def _merged(
     folder: Path, earlier: dict[str, Any], definitions: dict[str, dict[str, Any]], sweep: Sweep
 ) -> dict[str, Any]:
     manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "dmvc": __version__}
-    for section, what in _MEANINGS.items():
+    for section, what in _SECTIONS.items():
         before = earlier.get(section, {})
         for name, now in definitions[section].items():
-            if before.get(name, now) != now:
+            moved = section == "methods" and sweep.methods[name].matches(before.get(name, now))
+            if before.get(name, now) != now and not moved:
                 raise InputError(
                     f"the {what} {name!r} has changed since {folder} was started, from "
                     f"{before[name]} to {now}; give it another name, or use another folder"

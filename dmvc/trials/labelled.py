@@ -34,11 +34,11 @@ class LabelledDataset:
         codes = class_codes(data.labels)
         if codes.max() < 1:
             raise InputError("its labels have fewer than two classes")
-        blind = Dataset(
+        unlabelled = Dataset(
             data.views, mask=data.mask, batches=data.batches, view_names=data.view_names
         )
         classes = np.where(codes < 0, np.nan, codes)
-        return cls(blind, classes, n_clusters or int(codes.max()) + 1, mechanisms)
+        return cls(unlabelled, classes, n_clusters or int(codes.max()) + 1, mechanisms)
 
     @property
     def n_bytes(self) -> int:
@@ -51,7 +51,7 @@ class LabelledDataset:
         return all(map(is_in_memory, self.data.views))
 
     def loaded(self) -> "LabelledDataset":
-        """Return the subject with its views in memory."""
+        """Return the data set with its views in memory."""
         return self if self.in_memory else replace(self, data=self.data.take(slice(None)))
 
     def rows(self, order: str, seed: int) -> np.ndarray:

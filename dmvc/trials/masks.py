@@ -40,7 +40,7 @@ def random_mask(n_samples: int, n_views: int, rate: float, seed: int) -> np.ndar
     for v, kept in enumerate(mask):
         kept[(v * (n_samples - lost) + np.arange(n_samples - lost)) % n_samples] = True
     if lost:
-        _mix(mask, np.ones_like(mask), [lost] * n_views, rng)
+        _gibbs_sample(mask, np.ones_like(mask), [lost] * n_views, rng)
     return mask.T[rng.permutation(n_samples)]
 
 
@@ -72,7 +72,7 @@ def lose(
     rows = rows[observed[rows].any(axis=1)]
     mask = np.zeros(observed.T.shape, bool)
     mask[np.repeat(np.indices(quota.shape)[1].ravel(), quota.ravel()), rows] = True
-    _mix(mask, observed.T, lost, rng, None if odds is None else odds.T)
+    _gibbs_sample(mask, observed.T, lost, rng, None if odds is None else odds.T)
     return np.ascontiguousarray(mask.T)
 
 
@@ -104,7 +104,7 @@ def _reserve(observed: np.ndarray, lost: np.ndarray) -> tuple[np.ndarray, np.nda
     return pattern, best.flow[1 : 1 + len(has), 1 + len(has) : -1].toarray()
 
 
-def _mix(
+def _gibbs_sample(
     mask: np.ndarray,
     observed: np.ndarray,
     lost: Sequence[int] | np.ndarray,
@@ -121,6 +121,6 @@ def _mix(
             if odds is None:
                 kept[rng.choice(spare, lost[v], replace=False, shuffle=False)] = False
             elif lost[v]:
-                urge = odds[v, spare] + rng.gumbel(size=len(spare))
-                kept[spare[np.argpartition(urge, -lost[v])[-lost[v] :]]] = False
+                keys = odds[v, spare] + rng.gumbel(size=len(spare))
+                kept[spare[np.argpartition(keys, -lost[v])[-lost[v] :]]] = False
             count += kept

@@ -112,6 +112,19 @@ class Method:
         estimator = source if isinstance(source, str) else _path_of(source)
         return {"estimator": estimator, "set": params, "feed": self.feed}
 
+    def matches(self, stored: Mapping[str, Any]) -> bool:
+        """Tell whether a stored `definition` is of this method, though its class moved or grew."""
+        now = self.definition()
+        added = now["set"].keys() - stored["set"].keys() - self.fixed.keys()
+        now["set"] = {k: v for k, v in now["set"].items() if k not in added or self._is_changed(k)}
+        paths = [re.sub(r"^dmvc\..*\.", "dmvc.", d["estimator"]) for d in (now, stored)]
+        return now | {"estimator": paths[0]} == dict(stored) | {"estimator": paths[1]}
+
+    def _is_changed(self, parameter: str) -> bool:
+        state, (step, _, name) = _state(self.source), parameter.rpartition("__")
+        declared = inspect.signature(type(state.get(step, self.source))).parameters.get(name)
+        return declared is None or repr(declared.default) != repr(state[parameter])
+
     def inputs(self, estimator: Any, data: Dataset) -> Any:
         """Return the data as the estimator takes them: for others, NaN rows are missing views."""
         if takes_datasets(estimator):

@@ -56,26 +56,24 @@ class Placer:
     whole: dict[str, Any]
     blocks: dict[str, Any]
     store: str
-    _verdicts: dict[tuple[str, str, str], bool] = field(default_factory=dict)
+    _small: dict[tuple[str, str, str], bool] = field(default_factory=dict)
 
     def job(self, trial: Trial) -> Job:
         """Return a trial's job, with a `scratch` folder if it is large. Raise if it cannot run."""
-        method, case = (
-            self.sweep.methods[trial.method],
-            (trial.dataset, trial.method, trial.setting),
-        )
-        if case not in self._verdicts:
-            self._verdicts[case] = self._is_small(trial)
-        if self._verdicts[case]:
+        method = self.sweep.methods[trial.method]
+        case = trial.dataset, trial.method, trial.setting
+        if case not in self._small:
+            self._small[case] = self._is_small(trial)
+        if self._small[case]:
             return Job(trial, method, self.whole)
         scratch = f"{self.store}/{key_of(trial.identity()).hex()}"
         state = type(self.store)(f"{scratch}/state")  # a default store stays one
         return Job(trial, method, self.blocks | {"store": state}, scratch)
 
     def _is_small(self, trial: Trial) -> bool:
-        subject, budget = self.sweep.subjects[trial.dataset], self.whole["memory"]
-        estimator = self.sweep.methods[trial.method].build(subject.n_clusters, 0, trial.point)
-        needed = _COPIES * subject.n_bytes
+        labelled, budget = self.sweep.datasets[trial.dataset], self.whole["memory"]
+        estimator = self.sweep.methods[trial.method].build(labelled.n_clusters, 0, trial.point)
+        needed = _COPIES * labelled.n_bytes
         if not uses_blocks(estimator):
             if needed > budget:
                 raise ResourceError(
@@ -85,7 +83,7 @@ class Placer:
             return True
         with warnings.catch_warnings(action="ignore"):  # the trial itself will warn
             try:
-                plan = estimator.set_params(**self.whole).plan(subject.data)
+                plan = estimator.set_params(**self.whole).plan(labelled.data)
             except ResourceError:
                 return False
         return needed <= budget and plan.fits_in_memory

@@ -148,10 +148,8 @@ def run_sweep(
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="dmvc-")))
         refuse_earlier_output(folder, resume, overwrite)
         resources = stack.enter_context(open_resources(executor, memory, n_threads))
-        client, budget = (
-            resources.client,
-            resources.budget // resources.threads if resources.client else resources.budget,
-        )
+        client = resources.client
+        budget = resources.budget // (resources.threads if client else 1)
         check_places(sweep, client, store and str(store))
         journal = stack.enter_context(open_journal(folder, sweep, resume, overwrite))
         work: str = DefaultStore(folder.resolve() / ".work")
@@ -167,7 +165,7 @@ def run_sweep(
         saved = {key_of(r) for r in read_records(folder) if not (retry_failed and r["error"])}
 
         def pending() -> Iterator[Trial]:
-            every = (trial for name in sweep.subjects for trial in sweep.trials(name))
+            every = (trial for name in sweep.datasets for trial in sweep.trials(name))
             return (trial for trial in every if key_of(trial.identity()) not in saved)
 
         total = sum(1 for _ in pending()) if saved else sweep.n_trials
@@ -184,12 +182,12 @@ def run_sweep(
         journal.finish()
         results = load_trials(folder)
         write_tables(folder, results)
-    _raise_concerns(results)
+    _warn_of_problems(results)
     return results
 
 
 def _records(
-    trials: Iterator[Trial], placer: Placer, client: "Client | None", owner: str
+    trials: Iterator[Trial], placer: Placer, client: "Client | None", sweep_id: str
 ) -> Generator[dict[str, Any], None, None]:
     """Yield a record for each trial: the small ones side by side, then the large ones in turn."""
     sweep = placer.sweep
@@ -211,17 +209,17 @@ def _records(
     if client:
         from dmvc.trials.dispatch import Dispatcher  # Dask's client takes a second to import
 
-        yield from Dispatcher(client, sweep.subjects, owner).run(small_jobs())
+        yield from Dispatcher(client, sweep.datasets, sweep_id).run(small_jobs())
     else:
-        loaded = lru_cache(1)(lambda name: sweep.subjects[name].loaded())
+        loaded = lru_cache(1)(lambda name: sweep.datasets[name].loaded())
         yield from (job.run(loaded(job.trial.dataset)) for job in small_jobs())
     yield from refused
     for job in large:
-        yield job.run(sweep.subjects[job.trial.dataset])
+        yield job.run(sweep.datasets[job.trial.dataset])
         remove_tree(str(job.scratch))
 
 
-def _raise_concerns(results: TrialResults) -> None:
+def _warn_of_problems(results: TrialResults) -> None:
     trials, concerns = results.trials, []
     failed = trials[trials["error"] != ""]
     if len(failed):

@@ -51,7 +51,7 @@ class Trial(NamedTuple):
 class Sweep:
     """The product of data sets, mechanisms, row orders, rates, methods, settings and seeds."""
 
-    subjects: dict[str, LabelledDataset]
+    datasets: dict[str, LabelledDataset]
     methods: dict[str, Method]
     rates: list[float]
     orders: list[str]
@@ -88,33 +88,33 @@ class Sweep:
 
     def trials(self, dataset: str) -> Iterator[Trial]:
         """Yield a data set's trials, seed by seed, so that a part of them is a fair comparison."""
-        subject = self.subjects[dataset]
-        cases = list(itertools.product(subject.mechanisms, self.orders, self._methods_on(dataset)))
+        labelled = self.datasets[dataset]
+        cases = list(itertools.product(labelled.mechanisms, self.orders, self._methods_on(dataset)))
         for seed in self.seeds:
             for text, order, method in cases:
-                for rate in subject.mechanisms[text].rates(method.rates or self.rates):
-                    for point in method.settings(subject.data):
+                for rate in labelled.mechanisms[text].rates(method.rates or self.rates):
+                    for point in method.settings(labelled.data):
                         yield Trial(dataset, text, order, rate, method.name, point, seed)
 
     @property
     def n_trials(self) -> int:
         """The number of trials."""
         return sum(
-            len(mechanism.rates(method.rates or self.rates)) * method.n_settings(subject.data)
-            for name, subject in self.subjects.items()
-            for mechanism in subject.mechanisms.values()
+            len(mechanism.rates(method.rates or self.rates)) * method.n_settings(labelled.data)
+            for name, labelled in self.datasets.items()
+            for mechanism in labelled.mechanisms.values()
             for method in self._methods_on(name)
         ) * (len(self.orders) * len(self.seeds))
 
     def definitions(self) -> dict[str, dict[str, Any]]:
         """Return what each name means, which a resumed sweep must not change."""
         return {
-            "datasets": {name: subject.definition() for name, subject in self.subjects.items()},
+            "datasets": {name: labelled.definition() for name, labelled in self.datasets.items()},
             "methods": {name: method.definition() for name, method in self.methods.items()},
             "mask_files": {
                 f"{text} on {name}": mask_digest(mechanism.masks)
-                for name, subject in self.subjects.items()
-                for text, mechanism in subject.mechanisms.items()
+                for name, labelled in self.datasets.items()
+                for text, mechanism in labelled.mechanisms.items()
                 if isinstance(mechanism, FromFile)
             },
         }
@@ -130,15 +130,15 @@ class Sweep:
         try:
             if n_clusters is not None and as_count(n_clusters, "n_clusters", 2) > data.n_samples:
                 raise InputError(f"{data.n_samples} samples cannot form {n_clusters} clusters")
-            self.subjects[name] = subject = LabelledDataset.of(data, n_clusters, {})
+            self.datasets[name] = labelled = LabelledDataset.of(data, n_clusters, {})
             for text in texts:
                 where = f"data set {name!r}, mechanism {text}"
-                subject.mechanisms[text] = mechanism = make_mechanism(text, data, folder)
+                labelled.mechanisms[text] = mechanism = make_mechanism(text, data, folder)
                 for rate in mechanism.rates(rates):
                     mechanism.check(rate, self.seeds[-1])
         except InputError as error:
             raise InputError(f"{where}: {error}") from error
-        if "given" in self.orders and subject.is_grouped_by_class():
+        if "given" in self.orders and labelled.is_grouped_by_class():
             warnings.warn(
                 f"the rows of {name!r} are grouped by class: unshuffled, they hand the labels to "
                 "any method that depends on row order",

@@ -32,12 +32,12 @@ class Job:
     placement: dict[str, Any] = field(default_factory=dict)  # for a block solver
     scratch: str | None = None  # where views that are not in memory get reordered
 
-    def run(self, subject: LabelledDataset) -> dict[str, Any]:
+    def run(self, labelled: LabelledDataset) -> dict[str, Any]:
         """Return the trial's record. A failure of the method is a record too."""
         record = self.record()
         with _ISOLATION.trial() as caught:
             try:
-                self._measure(subject, record)
+                self._measure(labelled, record)
             except (Exception, SystemExit) as error:
                 if self.scratch and isinstance(error, RunError):
                     raise  # the cluster or the store failed, so every later trial would
@@ -50,21 +50,21 @@ class Job:
         text = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
         return self.trial.identity() | {"error": _one_line(text), "version": __version__}
 
-    def _measure(self, subject: LabelledDataset, record: dict[str, Any]) -> None:
+    def _measure(self, labelled: LabelledDataset, record: dict[str, Any]) -> None:
         trial = self.trial
-        estimator = self.method.build(subject.n_clusters, trial.seed, trial.point)
+        estimator = self.method.build(labelled.n_clusters, trial.seed, trial.point)
         if uses_blocks(estimator):
             estimator.set_params(**self.placement)
         # The mask comes before the order, so that a sample loses the same views in every order.
-        mask = subject.mechanisms[trial.mechanism].draw(trial.rate, trial.seed)
+        mask = labelled.mechanisms[trial.mechanism].draw(trial.rate, trial.seed)
         record["mask"] = mask_digest(mask)
-        rows = subject.rows(trial.order, trial.seed)
+        rows = labelled.rows(trial.order, trial.seed)
         views = [
             reordered(view, rows, self.scratch and f"{self.scratch}/view{v}")
-            for v, view in enumerate(subject.data.views)
+            for v, view in enumerate(labelled.data.views)
         ]
-        batches = None if subject.data.batches is None else subject.data.batches[rows]
-        data = subject.data.replace(views=views, mask=mask[rows], batches=batches)
+        batches = None if labelled.data.batches is None else labelled.data.batches[rows]
+        data = labelled.data.replace(views=views, mask=mask[rows], batches=batches)
         inputs = self.method.inputs(estimator, data)
         with ExitStack() as stack:
             if not takes_datasets(estimator):
@@ -72,7 +72,7 @@ class Job:
             start = time.perf_counter()
             labels = _fit(estimator, inputs)
             seconds = time.perf_counter() - start
-        record |= score(subject.classes[rows], np.asarray(labels)) | {"seconds": round(seconds, 4)}
+        record |= score(labelled.classes[rows], np.asarray(labels)) | {"seconds": round(seconds, 4)}
 
 
 def _fit(estimator: Any, inputs: Any) -> Any:
