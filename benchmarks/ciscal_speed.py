@@ -30,8 +30,10 @@ def fit_seconds(models: list[Any], data: dmvc.Dataset) -> np.ndarray:
 def sylvester_seconds(fitted: dmvc.CISCAL) -> float:
     """Time 30 passes of the tests' dense ALM alone, with squared loss and no block term."""
     alm = runpy.run_path(str(ROOT / "tests" / "ciscal" / "reference.py"))["alm"]
-    views = [to_dense(features_t).T for features_t in fitted._predictor.columns.features_t]
-    walk = fitted._predictor.model.walk
+    views = [
+        to_dense(features_t).T for features_t in fitted.predictor.model.search.anchors.features_t
+    ]
+    walk = fitted.predictor.model.walk
     L = laplacian((walk + walk.T) * len(views) / 2).toarray()
     return cpu_seconds(lambda: alm(views, L, fitted.n_clusters, alpha=1, beta=5, gamma=0))
 

@@ -9,17 +9,17 @@ from common import median_seconds, meets, planted_store, print_table
 from scipy import fft
 
 import dmvc
-from dmvc.methods.tcgl.solver import prepare_loop
+from dmvc.methods.tcgl.solver import Solver
 
 SAMPLES, ANCHORS = 30_000, 1024
 
 
 class Paused(dmvc.TCGL):
-    """Hands its loop to `self.measure` after two iterations, where a pass does all of its work."""
+    """Hands its solver to `self.measure` after two iterations, where a pass does all its work."""
 
-    def _solve(self, engine, survey, seed):
-        loop = prepare_loop(engine, survey, self._settings(survey.shape, seed))
-        raise Measured(self.measure(loop, loop.step(loop.step(loop.first(), 1), 2)))
+    def solve(self, sample):
+        solver = Solver(sample, self.settings(sample.shape))
+        raise Measured(self.measure(solver, solver.step(solver.step(solver.first(), 1), 2)))
 
 
 class Measured(Exception):
@@ -29,15 +29,17 @@ class Measured(Exception):
 def measure(data, store, scratch):
     """Return the seconds of a pass, of the bare transforms, and of the bare reads and writes."""
 
-    def compare(loop, last):
-        engine, stage = loop.engine, last.stage
-        blocks = list(engine.blocks(stage, "Z"))
+    def compare(solver, last):
+        engine, (group,) = solver.engine, last.groups
+        blocks = list(engine.blocks(group, "Z"))
         works = {
-            "pass": lambda: engine.drop(loop.run_pass(last, next(numbers))[0]),
+            "pass": lambda: engine.drop(solver.run_pass(last, next(numbers))[0]),
             "fft": lambda: [fft.irfft(fft.rfft(Z)).shape for Z in blocks],
         }
         if store:
-            works["zarr"] = lambda: _copy_chunks(engine.store.url, stage, loop.start.stage, scratch)
+            works["zarr"] = lambda: _copy_chunks(
+                engine.store.url, group, solver.start.group, scratch
+            )
         return median_seconds(works)
 
     numbers = iter(range(3, 99))
@@ -49,14 +51,14 @@ def measure(data, store, scratch):
         return done.args[0]
 
 
-def _copy_chunks(state, stage, graphs, scratch):
+def _copy_chunks(state, group, graphs, scratch):
     """Read the chunks that a pass reads and write those that it writes, with plain zarr calls."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        for name in ("columns", "weights"):
+        for name in ("indices", "weights"):
             array = zarr.open_array(f"{state}/{graphs.name}/{name}", mode="r")
             for at in range(array.nchunks):
                 array.blocks[at]
-        for at, chunks in enumerate(Path(state, stage.name).rglob("c")):
+        for at, chunks in enumerate(Path(state, group.name).rglob("c")):
             array = zarr.open_array(chunks.parent, mode="r")
             layout = {name: getattr(array, name) for name in ("shape", "chunks", "dtype")}
             config = {"write_empty_chunks": True}

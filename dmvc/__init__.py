@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `dmvc --help` and Dask workers import only what they need.
 _HOMES = {
@@ -26,6 +26,15 @@ _HOMES = {
     "load": "dmvc.io.load",
     "read_sample_sheet": "dmvc.io.tables.sheet",
     "write_obs": "dmvc.data.multimodal",
+    "MultiViewClustering": "dmvc.methods.base",
+    "Solution": "dmvc.methods.contract",
+    "Labelling": "dmvc.partition.assignment",
+    "PreparedViews": "dmvc.preprocessing.prepared",
+    "FitSample": "dmvc.graph.sample",
+    "preprocess": "dmvc.preprocessing.sample",
+    "weigh_views": "dmvc.graph.view_weights",
+    "neighbor_graph": "dmvc.graph.search",
+    "spectral_partition": "dmvc.partition.whole_graph",
 }
 __all__ = sorted(_HOMES)
 
@@ -39,12 +48,21 @@ if TYPE_CHECKING:
     from dmvc.errors import InputError as InputError
     from dmvc.errors import ResourceError as ResourceError
     from dmvc.errors import RunError as RunError
+    from dmvc.graph.sample import FitSample as FitSample
+    from dmvc.graph.search import neighbor_graph as neighbor_graph
+    from dmvc.graph.view_weights import weigh_views as weigh_views
     from dmvc.io.convert import convert as convert
     from dmvc.io.load import load as load
     from dmvc.io.tables.sheet import read_sample_sheet as read_sample_sheet
+    from dmvc.methods.base import MultiViewClustering as MultiViewClustering
     from dmvc.methods.ciscal.estimator import CISCAL as CISCAL
+    from dmvc.methods.contract import Solution as Solution
     from dmvc.methods.saving import load_model as load_model
     from dmvc.methods.tcgl.estimator import TCGL as TCGL
+    from dmvc.partition.assignment import Labelling as Labelling
+    from dmvc.partition.whole_graph import spectral_partition as spectral_partition
+    from dmvc.preprocessing.prepared import PreparedViews as PreparedViews
+    from dmvc.preprocessing.sample import preprocess as preprocess
     from dmvc.report.write import write_report as write_report
     from dmvc.trials.results import load_trials as load_trials
     from dmvc.trials.runner import audit_order as audit_order

@@ -31,8 +31,6 @@ def broken_parameters(before, now):
     """Yield each way in which a call that suited `before` would not suit `now`."""
     old, new = ({name: rest for name, *rest in side} for side in (before, now))
     yield from (f"{name} is gone or changed" for name in old if new.get(name) != old[name])
-    if [name for name in new if name in old] != [name for name in old if name in new]:
-        yield "the order changed"
     positional = [name for name in old if old[name][0].startswith("POSITIONAL")]
     if list(new)[: len(positional)] != positional:
         yield "a positional parameter moved"

@@ -52,6 +52,6 @@ def _agreement(model: MultiViewClustering, subset: Subset, v: int) -> float:
     rows, batch = subset.data.views[v][present], subset.batch[present]
     if kind is None or not len(varying_columns(rows)):
         return np.nan
-    n_batches = len(model._schema.batches)
+    n_batches = len(model.predictor.schema.batches)
     learned = learn_preparation(rows, kind, batch, n_batches, model.max_features, model.safeguards)
     return neighbour_agreement(learned.apply(rows, batch), subset.labels[present])

@@ -19,7 +19,7 @@ from dmvc.data.categories import listed
 from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError
 from dmvc.methods.base import MultiViewClustering
-from dmvc.methods.parameters import whole
+from dmvc.parameters import whole
 from dmvc.runtime.engine import Progress
 
 #: A cluster whose best match in the refits has a lower mean Jaccard index has dissolved.

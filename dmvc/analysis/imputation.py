@@ -28,7 +28,7 @@ from dmvc.data.matrices import Matrix, to_dense
 from dmvc.data.views import PIECE_BYTES, View, is_in_memory
 from dmvc.errors import DataWarning, InputError
 from dmvc.methods.base import MultiViewClustering
-from dmvc.methods.parameters import seed_of
+from dmvc.parameters import seed_of
 from dmvc.runtime.engine import Progress
 
 #: Each refit hides one view of this share of the samples that have several.
@@ -101,11 +101,13 @@ def impute(
     Imputation
     """
     data = fitted_data(model, X, mask)
+    if getattr(model, "affinity_", None) is None:
+        raise InputError("impute needs a model with its graph, affinity_")
     names = data.view_names if views is None else [views] if isinstance(views, str) else views
     wanted = sorted({_position(data, name) for name in names})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # the fit has said it all
-        batch, subset = model._schema.batch_codes(data), take_subset(model, data)
+        batch, subset = model.predictor.schema.batch_codes(data), take_subset(model, data)
     products, n_tried = _try_hidden_rows(model, subset, wanted, progress or (lambda *_: None))
     walk, completed, placed = RandomWalk(model), list(data.views), model.labels_ >= 0
     imputed, quality = np.zeros(model.mask_.shape, bool), []

@@ -14,7 +14,7 @@ from dmvc.analysis.subset import Subset
 from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError, ResourceError
 from dmvc.methods.base import MultiViewClustering
-from dmvc.methods.parameters import seed_of
+from dmvc.parameters import seed_of
 from dmvc.runtime.engine import Progress
 
 #: The share of the samples in each resample.

@@ -39,10 +39,12 @@ def fitted_data(model: MultiViewClustering, X: Any, mask: Any) -> Dataset:
             f"the model was fitted on {len(model.labels_):,} samples, not {data.n_samples:,}; "
             "give the data of the fit"
         )
-    if not model._was_fitted_on(data):
+    if not model.was_fitted_on(data):
         raise InputError(
             "these are not the data that the model was fitted on; give the same views and samples "
-            "in the same order, with the same mask" + " and batches" * bool(model._schema.batches)
+            "in the same order, with the same mask"
+            + " and batches"
+            * bool(model.predictor.schema.batches)
         )
     return data.replace(view_names=model.view_names_)
 
@@ -56,7 +58,7 @@ def take_subset(model: MultiViewClustering, data: Dataset) -> Subset:
     chosen = ranked[(2 * np.arange(size) + 1) * len(placed) // (2 * size)]
     rows = np.sort(chosen)
     taken = data.take(rows).replace(mask=model.mask_[rows], labels=None)
-    batch = model._schema.batch_codes(taken)
+    batch = model.predictor.schema.batch_codes(taken)
     return Subset(taken, rows, model.labels_[rows], batch, np.searchsorted(rows, chosen))
 
 

@@ -1,5 +1,7 @@
 """The ``dmvc`` command: its subcommands, and how it ends."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -62,6 +64,10 @@ def _root(
 
 def main() -> None:
     """Run the command line. Expected failures end in one message, not a traceback."""
+    # Importing makes a million lasting objects, which the collector would otherwise scan again and
+    # again, and once more at the exit. That is a third of a short command's time.
+    gc.set_threshold(200_000, 10, 100)
+    atexit.register(gc.freeze)
     received: list[int] = []
 
     def interrupt(number: int, frame: object) -> None:

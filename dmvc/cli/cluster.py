@@ -44,7 +44,9 @@ def cluster(
     known: SheetOptions,
     explaining: ExplainOptions,
     placement: Placement,
-    method: Annotated[str, typer.Option(help="tcgl or ciscal, or either with -paper.")] = "tcgl",
+    method: Annotated[
+        str, typer.Option(help="tcgl or ciscal, either with -paper, or module:Class.")
+    ] = "tcgl",
     preprocess: Annotated[
         list[str] | None,
         typer.Option(
@@ -124,11 +126,12 @@ def _fit_and_write(
 ) -> None:
     from dmvc.cli.run_record import run_record
     from dmvc.io.outputs import run_folder
+    from dmvc.methods.fitting import data_needs
     from dmvc.runtime.resources import DefaultStore
 
     with ExitStack() as stack:
         # Bad parameters are refused before a cluster is started for them.
-        model._data_needs(data)
+        data_needs(model, data)
         clock.enter("starting")
         model.set_params(
             executor=stack.enter_context(placement.open()),
@@ -143,7 +146,7 @@ def _fit_and_write(
             clock.enter(stage)
             show(stage, done, total)
 
-        with model._fitting(data, progress):
+        with model.fitting(data, progress):
             progress("writing", 0, 1)
             scores = _scores(model, data)
             labels = data.ids, model.labels_, model.confidence_
@@ -164,6 +167,8 @@ def print_summary(model: "MultiViewClustering", scores: dict[str, float] | None)
         print("  clusters  score  separation  modularity  eigengap")
         for row in best:
             print(_CANDIDATE.format(**row))
+    if model.converged_ is False:
+        print(f"the solver stopped at max_iter, after {model.n_iter_} iterations")
     print("view weights: " + ", ".join(f"{name} {weight:.2f}" for name, weight in weights))
     if scores:
         print(score_line(scores))
@@ -185,10 +190,10 @@ def _finished(out: Path, model: "MultiViewClustering", data: "Dataset") -> "Mult
     from dmvc.methods.saving import load_model
 
     finished = load_model(out, samples=False)
-    before, now = finished._result_parameters(), model._result_parameters()
+    before, now = finished.result_parameters(), model.result_parameters()
     if changed := [name for name in now if before.get(name) != now[name]]:
         raise InputError(f"cannot resume: the finished run in {out} had another {changed[0]}")
-    if not finished._was_fitted_on(data):
+    if not finished.was_fitted_on(data):
         raise InputError(f"cannot resume: the finished run in {out} was on other data")
     say(f"the run in {out} is finished already")
     return finished

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dmvc.cli.cluster import Overwrite, cluster_into
+from dmvc.cli.cluster import Overwrite, cluster_into, print_summary
 from dmvc.cli.placement import Placement
 
 _MISSING_RATE = 0.3
@@ -23,10 +23,17 @@ def demo(
     from dmvc.io.demo import digit_views
     from dmvc.methods.tcgl.estimator import TCGL
     from dmvc.trials.masks import random_mask
+    from dmvc.trials.metrics import score
 
     data = digit_views()
     data = data.replace(mask=random_mask(data.n_samples, data.n_views, _MISSING_RATE, seed=0))
     incomplete = (~data.mask.all(axis=1)).sum()
     print(f"{data.n_samples} handwritten digits in 3 views; {incomplete} of them lack a view")
-    with tempfile.TemporaryDirectory() as scratch:
-        cluster_into(out or Path(scratch), TCGL(10), lambda: (data, None), placement, overwrite, [])
+    if out or placement != Placement():
+        with tempfile.TemporaryDirectory() as scratch:
+            cluster_into(
+                out or Path(scratch), TCGL(10), lambda: (data, None), placement, overwrite, []
+            )
+    else:
+        model = TCGL(10, executor="local").fit(data)  # with nothing to keep, nothing is written
+        print_summary(model, score(data.labels, model.labels_))

@@ -6,7 +6,7 @@ from typing import Any
 
 from dmvc import __version__
 from dmvc.methods.base import MultiViewClustering
-from dmvc.methods.parameters import plain
+from dmvc.parameters import plain
 
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
 
@@ -18,7 +18,7 @@ def run_record(model: MultiViewClustering, about: dict[str, Any]) -> dict[str, A
     )
     record = {
         "method": type(model).__name__.lower(),
-        "parameters": model._result_parameters(),
+        "parameters": model.result_parameters(),
         "versions": {"dmvc": __version__, "python": python_version()}
         | {name: version(name) for name in _LIBRARIES},
         "n_samples": len(model.labels_),
@@ -31,6 +31,7 @@ def run_record(model: MultiViewClustering, about: dict[str, Any]) -> dict[str, A
         ],
         "cluster_sizes": [(model.labels_ == k).sum() for k in range(model.labels_.max() + 1)],
         "n_iter": model.n_iter_,
+        "converged": model.converged_,
         "history": model.history_,
         "checks": model.checks_,
     }

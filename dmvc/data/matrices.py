@@ -5,8 +5,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from dmvc.compiled import kernel
-
 #: Rows in memory: an ndarray or a csr_array. SciPy has no types, so a union would check nothing.
 Matrix: TypeAlias = Any
 
@@ -39,13 +37,19 @@ def unit_rows(rows: Matrix) -> Matrix:
 
 def spread_rows(rows: Matrix, present: np.ndarray) -> Matrix:
     """Return a matrix with `rows` where `present` is True, and zero rows elsewhere."""
-    shape = (len(present), rows.shape[1])
+    shape = (len(present), *rows.shape[1:])
     if isinstance(rows, np.ndarray):
         spread = np.zeros(shape, rows.dtype)
         spread[present] = rows
         return spread
     indptr = rows.indptr[np.concatenate([[0], np.cumsum(present)])]
     return sparse.csr_array((rows.data, rows.indices, indptr), shape=shape)
+
+
+def membership(labels: np.ndarray, n_clusters: int) -> sparse.csr_array:
+    """Return the clusters x samples indicator matrix Y' of some labels."""
+    n = len(labels)
+    return sparse.csr_array((np.ones(n), (labels, np.arange(n))), shape=(n_clusters, n))
 
 
 def csr_from_counts(
@@ -57,27 +61,13 @@ def csr_from_counts(
     return sparse.csr_array((values, indices, indptr), shape=(len(counts), width))
 
 
+def csr_parts(rows: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the row pointers, columns and values of a CSR matrix, as kernels take it."""
+    return rows.indptr, rows.indices, rows.data
+
+
 def renumber_columns(rows: sparse.csr_array, new_number: np.ndarray) -> sparse.csr_array:
     """Move column j of a sparse matrix to ``new_number[j]``."""
     parts = (rows.data, new_number.astype(np.int32)[rows.indices], rows.indptr)
     # Transposing twice sorts the columns in linear time.
     return sparse.csr_array(parts, shape=rows.shape).tocsc().tocsr()
-
-
-@kernel
-def positive_entries(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the counts, columns and values of the positive cells, for `csr_from_counts`."""
-    counts = np.zeros(len(rows), np.int32)
-    for i in range(len(rows)):
-        count = 0
-        for j in range(rows.shape[1]):
-            count += rows[i, j] > 0
-        counts[i] = count
-    # One spare slot lets the loop store every cell and advance only past the positive ones.
-    indices, values = np.empty(counts.sum() + 1, np.int32), np.empty(counts.sum() + 1, rows.dtype)
-    at = np.uint64(0)
-    for i in range(len(rows)):
-        for j in range(rows.shape[1]):
-            indices[at], values[at] = j, rows[i, j]
-            at += np.uint64(rows[i, j] > 0)
-    return counts, indices[:-1], values[:-1]

@@ -1,11 +1,12 @@
-"""Learn, without labels, how far to trust each view, and which of its directions are nuisance."""
+"""Learn, without labels, how reliable each view is, and which of its directions are nuisance."""
+
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
 
-from dmvc.compiled import kernel
 from dmvc.data.matrices import Matrix, unit_rows
-from dmvc.graph.neighbours import ABSENT, largest
+from dmvc.graph.neighbours import ABSENT, TILE_ROWS, largest
 from dmvc.graph.similarity import mutual_similarities
 
 #: The least weight, which still lets a sample be placed by its only view.
@@ -109,60 +110,40 @@ def _self_agreement(view: Matrix, present: np.ndarray, k: int) -> tuple[float, f
     return totals.mean(), counts.mean()
 
 
-@kernel
 def _agreement(K: np.ndarray, mask: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Sum, per view, each row's mean K to its neighbours by the other views; count those rows."""
-    n_views, n, _ = K.shape
-    present = np.ascontiguousarray(mask.T).astype(np.float32)
-    totals, counts = np.zeros(n_views), np.zeros(n_views)
-    fused, shared, scores = np.empty((3, n), np.float32)
-    best, where = np.empty(k + 1, np.float32), np.empty(k + 1, np.int32)
-    one = np.float32(1)
-    for i in range(n):
-        fused[:], shared[:] = 0, 0
-        for v in np.flatnonzero(mask[i]):
-            for j in range(n):
-                fused[j] += K[v, i, j]
-                shared[j] += present[v, j]
-        for v in np.flatnonzero(mask[i]):
-            for j in range(n):
-                score = (fused[j] - K[v, i, j]) / np.sqrt(max(shared[j] - one, one))
-                scores[j] = score if present[v, j] * shared[j] > one else ABSENT
-            scores[i] = ABSENT
-            found = largest(scores, best, where)
-            # With few candidates the nearest are no choice at all.
-            if found <= k or best[0] == best[k]:
-                continue
-            excess = best[:k] - best[k]
-            totals[v] += (excess * K[v, i][where[:k]]).sum() / excess.sum()
-            counts[v] += 1
+    totals, counts = np.zeros((2, len(K)))
+    for v, rows, others, shared in _other_views(K, mask, np.ones(len(K), np.float32)):
+        best, where = largest(np.where(shared, others, ABSENT), k + 1)
+        # With few candidates the nearest are no choice at all.
+        chosen = (best[:, k] > ABSENT) & (best[:, 0] > best[:, k])
+        excess = best[chosen, :k] - best[chosen, k:]
+        own = K[v, rows[chosen, None], where[chosen, :k]]
+        totals[v] += ((excess * own).sum(axis=1) / excess.sum(axis=1)).sum(dtype=float)
+        counts[v] += chosen.sum()
     return totals, counts
 
 
-@kernel
-def _correlations(K: np.ndarray, mask: np.ndarray, trust: np.ndarray) -> np.ndarray:
+def _correlations(K: np.ndarray, mask: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the cosine of each view's K with the other views' fused K, over shared pairs."""
-    n_views, n, _ = K.shape
-    present = np.ascontiguousarray(mask.T).astype(np.float32)
-    sums = np.zeros((3, n_views))
-    fused, shared = np.empty((2, n), np.float32)
-    zero, tiny = np.float32(0), np.float32(_LEAST_WEIGHT / 2)
-    for i in range(n):
-        fused[:], shared[:] = 0, 0
-        for v in np.flatnonzero(mask[i]):
-            for j in range(n):
-                fused[j] += trust[v] * K[v, i, j]
-                shared[j] += trust[v] * present[v, j]
-        shared[i] = 0
-        for v in np.flatnonzero(mask[i]):
-            product, own_squares, other_squares = zero, zero, zero
-            for j in range(n):
-                rest = shared[j] - trust[v]
-                counted = present[v, j] * np.float32(rest > tiny)
-                own = counted * K[v, i, j]
-                other = counted * (fused[j] - trust[v] * own) / np.sqrt(max(rest, tiny))
-                product += own * other
-                own_squares += own * own
-                other_squares += other * other
-            sums[:, v] += np.array([product, own_squares, other_squares])
+    sums = np.zeros((3, len(K)))
+    for v, rows, others, shared in _other_views(K, mask, weights):
+        own, others = K[v, rows] * shared, others * shared
+        pairs = ((own, others), (own, own), (others, others))
+        sums[:, v] += [np.vecdot(a, b).sum(dtype=float) for a, b in pairs]
     return sums[0] / np.sqrt(np.maximum(sums[1] * sums[2], 1e-30))
+
+
+def _other_views(K: np.ndarray, mask: np.ndarray, weights: np.ndarray) -> Iterator[tuple]:
+    """Yield a view, rows that have it, their fused K without it, and where that is defined."""
+    present, tiny = mask.astype(np.float32), np.float32(_LEAST_WEIGHT / 2)
+    for start in range(0, len(mask), TILE_ROWS):
+        tile = slice(start, start + TILE_ROWS)
+        fused, shared = np.tensordot(weights, K[:, tile], 1), present[tile] * weights @ present.T
+        for v, weight in enumerate(weights):
+            rows = start + np.flatnonzero(has := mask[tile, v])
+            rest = shared[has] - weight
+            others = (fused[has] - weight * K[v, rows]) / np.sqrt(np.maximum(rest, tiny))
+            counted = (rest > tiny) & mask[:, v]
+            counted[np.arange(len(rows)), rows] = False
+            yield v, rows, others, counted

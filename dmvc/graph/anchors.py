@@ -1,45 +1,117 @@
-"""The samples that a graph's columns stand for, which every row is compared with."""
+"""Anchors: the samples that every other is compared with, and how they are chosen."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.matrices import Matrix
-from dmvc.preprocessing.preparation import Preparation
+from dmvc.data.matrices import Matrix, transposed
+from dmvc.errors import InputError
+from dmvc.graph.similarity import cosines, log_distances
+from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
+from dmvc.runtime.serialization import stored_as
+
+_SEEDS_AT_ONCE = 128
 
 
+@stored_as("features_t present hashes rows")
 @dataclass(frozen=True)
 class Anchors:
-    """The columns' prepared views, in a shuffled order, and how to prepare other rows alike."""
+    """The m anchors' prepared views, in a shuffled order."""
 
-    #: The input's views that are in use. The other lists follow this one.
-    views: list[int]
-    preparations: list[Preparation]
-    #: Per view, features x m, with zeros for the columns that lack it.
+    #: Per view, features x m, with zeros for the anchors that lack it.
     features_t: list[Matrix]
-    #: Views x m, 1 where a column has the view.
+    #: Views x m, 1 where an anchor has the view.
     present: np.ndarray
-    #: Each view's weight, of which the largest is 1.
-    trust: np.ndarray
     hashes: np.ndarray
-    #: The columns' rows in the data that was fitted.
+    #: Their rows in the data that was fitted.
     rows: np.ndarray
 
-    def prepare(self, views: list[Matrix], mask: np.ndarray, batch: np.ndarray) -> list[Matrix]:
-        """Return, per view, the prepared rows of the samples that have it."""
-        return [
-            preparation.apply(rows[present], batch[present])
-            for preparation, rows, present in zip(self.preparations, views, mask.T, strict=True)
-        ]
+    @classmethod
+    def of(cls, prepared: PreparedViews, rows: np.ndarray) -> "Anchors":
+        """Return these prepared samples, which have these rows in the input, as anchors."""
+        present = np.ascontiguousarray(prepared.mask.T, np.float32)
+        return cls(list(map(transposed, prepared.views)), present, prepared.hashes, rows)
 
-    def own_rows(self, v: int, own: np.ndarray) -> Matrix:
-        """Return the prepared rows of these columns in one view."""
-        rows = self.features_t[v][:, own].T
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def view_rows(self, v: int, index: np.ndarray) -> Matrix:
+        """Return some anchors as prepared rows of one view."""
+        rows = self.features_t[v][:, index].T
         return sparse.csr_array(rows) if sparse.issparse(rows) else rows
 
-    def find(self, hashes: np.ndarray) -> np.ndarray:
-        """Return the column that each row is a copy of, or -1."""
+    def as_samples(self, index: np.ndarray, preprocessing: Preprocessing) -> PreparedViews:
+        """Return some anchors as prepared samples."""
+        views = [self.view_rows(v, index) for v in range(len(self.present))]
+        return PreparedViews(views, self.present.T[index] > 0, self.hashes[index], preprocessing)
+
+    def index_of(self, hashes: np.ndarray) -> np.ndarray:
+        """Return the anchor that each row is a copy of, or -1."""
         order = np.argsort(self.hashes, kind="stable")
         nearest = order[np.searchsorted(self.hashes[order], hashes) % len(order)]
         return np.where(self.hashes[nearest] == hashes, nearest, -1).astype(np.int32)
+
+
+def choose_anchors(
+    prepared: PreparedViews, order: np.ndarray, m: int, fewest_views: int, names: list[str]
+) -> np.ndarray:
+    """Return about m of the shuffled rows in `order`, each with at least `fewest_views` views."""
+    pool = order[prepared.mask[order].sum(axis=1) >= fewest_views]
+    for name, count in zip(names, prepared.mask[pool].sum(axis=0), strict=True):
+        if count < 2:
+            raise InputError(
+                f"view {name!r} has under 2 samples with {fewest_views} or more views: "
+                "lower min_anchor_views"
+            )
+    if m >= len(pool):
+        return pool
+    return pool[_spread_out(prepared[pool].views, prepared.mask[pool], m)]
+
+
+def _spread_out(views: list[Matrix], mask: np.ndarray, m: int) -> np.ndarray:
+    """Return m rows of a shuffled pool of prepared rows, with zero rows for missing views.
+
+    The first m rows are random seeds. Each gives way to the unused row with most views among
+    its nearest, if that has more. Taking the rows with most views outright would leave out every
+    class that lacks a view; random rows alone link the views too weakly at high missing rates.
+    """
+    n_views = mask.sum(axis=1)
+    chosen, used = np.arange(m), np.arange(len(mask)) < m
+    reach = min(max(2 * len(mask) // m, 2), len(mask) - 1)
+    improvable = np.flatnonzero(n_views[:m] < n_views.max())
+    views_t = [transposed(view) for view in views] if len(improvable) else []
+    for first in range(0, len(improvable), _SEEDS_AT_ONCE):
+        seeds = improvable[first : first + _SEEDS_AT_ONCE]
+        for seed, near in zip(seeds, _nearest(views, views_t, mask, seeds, reach), strict=True):
+            free = near[~used[near]]
+            if len(free) and n_views[best := free[n_views[free].argmax()]] > n_views[seed]:
+                chosen[seed], used[best] = best, True
+    return _covering_every_view(chosen, mask)
+
+
+def _nearest(
+    views: list[Matrix], views_t: list[Matrix], mask: np.ndarray, seeds: np.ndarray, reach: int
+) -> list[np.ndarray]:
+    total, shared = np.zeros((2, len(seeds), len(mask)), np.float32)
+    for view, view_t, present in zip(views, views_t, mask.T, strict=True):
+        has = present[seeds]
+        total[has] += log_distances(cosines(view[seeds[has]], view_t)) * present
+        shared[has] += present
+    distance = np.divide(total, shared, out=np.full_like(total, np.inf), where=shared > 0)
+    nearest = np.argpartition(distance, reach, axis=1)[:, : reach + 1]
+    return [
+        near[np.argsort(row[near], kind="stable")][: np.isfinite(row[near]).sum()]
+        for row, near in zip(distance, nearest, strict=True)
+    ]
+
+
+def _covering_every_view(chosen: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Give each view a fair number of anchors, however rare it is, in place of the last ones."""
+    fair = max(len(chosen) // (2 * mask.shape[1]), 2)
+    candidates = np.concatenate([chosen, np.setdiff1d(np.arange(len(mask)), chosen)])
+    needed = np.zeros(len(candidates), bool)
+    for present in mask[candidates].T:
+        needed[np.flatnonzero(present)[:fair]] = True
+    count = max(len(chosen), needed.sum())
+    return np.sort(candidates[np.argsort(~needed, kind="stable")[:count]])

@@ -1,192 +1,156 @@
-"""Sparse neighbour graphs from similarities."""
+"""From similarities to each row's weighted nearest anchors."""
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
-from scipy import sparse
 
 from dmvc.compiled import kernel
-from dmvc.data.matrices import csr_from_counts
+from dmvc.graph.lists import NeighbourLists
 
 ABSENT = np.float32(-1e30)
+#: Rows compared with the anchors at once: enough for BLAS, few enough for the cache.
+TILE_ROWS = 128
 
 
-@dataclass(frozen=True)
-class Graphs:
-    """One weighted neighbour list per row and view.
+def largest(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's `count` largest float32 scores, falling, and their columns.
 
-    Both arrays have shape (rows, views, slots). Weights sum to 1 where a row has the view.
-    Spare slots, and missing views, have weight 0.
+    Earlier columns win ties. A row with too few scores above `ABSENT` is filled up with that.
     """
-
-    columns: np.ndarray
-    weights: np.ndarray
-
-    @classmethod
-    def empty(cls, n_rows: int, n_views: int, slots: int) -> "Graphs":
-        """Return graphs with no links."""
-        shape = (n_rows, n_views, slots)
-        return cls(np.zeros(shape, np.int32), np.zeros(shape, np.float32))
-
-    def __getitem__(self, rows: slice | np.ndarray) -> "Graphs":
-        return Graphs(self.columns[rows], self.weights[rows])
-
-    def renumbered(self, new_number: np.ndarray) -> "Graphs":
-        """Return the same graphs with column j called ``new_number[j]``."""
-        return Graphs(new_number.astype(np.int32)[self.columns], self.weights)
-
-    def view(self, v: int, width: int) -> sparse.csr_array:
-        """Return one view's graph as a sparse matrix."""
-        rows, slots = np.nonzero(self.weights[:, v])
-        entries = (
-            self.weights[rows, v, slots],
-            (rows.astype(np.int32), self.columns[rows, v, slots]),
-        )
-        return sparse.csr_array(entries, shape=(len(self.columns), width))
-
-    def mean(self, width: int, trust: np.ndarray | None = None) -> sparse.csr_array:
-        """Return each row's mean over the views that it has, weighted by `trust`."""
-        shares = self.weights.any(axis=2) * (1.0 if trust is None else trust.astype(np.float64))
-        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-30)
-        return csr_from_counts(*_merged(self.columns, self.weights, shares, width), width)
+    best = np.full((len(scores), count), ABSENT)
+    where = np.zeros(best.shape, np.int32)
+    _keep_largest(scores, best, where)
+    return best, where
 
 
-@kernel
-def _merged(
-    columns: np.ndarray, weights: np.ndarray, shares: np.ndarray, width: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    counts, row = np.zeros(len(columns), np.int32), np.zeros(width)
-    indices, values = np.empty(columns.size + 1, np.int32), np.empty(columns.size + 1, np.float32)
-    at = 0
-    for i in range(len(columns)):
-        for v in range(columns.shape[1]):
-            for slot in range(columns.shape[2]):
-                row[columns[i, v, slot]] += shares[i, v] * weights[i, v, slot]
-        first = at
-        for j in range(width):
-            if row[j] > 0:
-                indices[at], values[at], row[j] = j, row[j], 0
-                at += 1
-        counts[i] = at - first
-    return counts, indices[:at].copy(), values[:at].copy()
-
-
-@kernel
-def largest(scores: np.ndarray, best: np.ndarray, where: np.ndarray) -> int:
-    """Fill `best` with the largest scores, falling; earlier columns win ties."""
-    last, found = len(best) - 1, 0
-    best[:] = ABSENT
-    floor = ABSENT
-    for j in range(len(scores)):
-        if scores[j] > floor:
-            at = min(found, last)
-            while at > 0 and best[at - 1] < scores[j]:
-                best[at], where[at] = best[at - 1], where[at - 1]
-                at -= 1
-            best[at], where[at] = scores[j], j
-            found, floor = found + 1, best[last]
-    return min(found, len(best))
-
-
-@kernel
 def fused_neighbours(
     K: np.ndarray,
-    observed: np.ndarray,
-    present: np.ndarray,
-    own: np.ndarray,
-    trust: np.ndarray,
-    fusion: float,
-    k: int,
-    columns: np.ndarray,
     weights: np.ndarray,
-) -> None:
-    """Write each view's neighbours, chosen by a mix of its own and the fused similarity.
+    present: np.ndarray,
+    anchor_index: np.ndarray,
+    fusion: float,
+    counts: tuple[int, int],
+    binary: bool = False,
+) -> NeighbourLists:
+    """Return each view's neighbours, chosen by a mix of its own and the fused similarity.
+
+    View v scores a pair by (1 - fusion) w_v K_v + fusion (sum_u w_u K_u) / sqrt(sum_u w_u), with
+    the sums over the views that the pair shares.
 
     Parameters
     ----------
     K : float32 array (views, rows, m)
-        Standardised similarities, 0 at absent columns.
-    observed : bool array (rows, views)
+        Standardised similarities, 0 where a row or an anchor lacks the view. It is overwritten.
+    weights : float32 array (rows, views)
+        The views' weights w, and 0 where a row lacks the view.
     present : float32 array (views, m)
-        1 where a column has the view.
-    own : int array (rows,)
-        Each row's own column, or -1.
-    trust : float32 array (views,)
-        The views' weights, of which the largest is 1.
+        1 where an anchor has the view.
+    anchor_index : int32 array (rows,)
+        The anchor that each row is, and so may not link to, or -1.
     fusion : float
-        The share of the fused similarity.
-    k : int
-        The number of near neighbours.
-    columns, weights : arrays (rows, views, slots)
-        The result, zeroed beforehand, nearest first. A weight is the excess over the first column
-        left out. With more slots than `k`, it is the mean of that for `k` and for all slots.
+    counts : (int, int)
+        The numbers of near neighbours, and of all. Each set shares half of the weight.
+    binary : bool
+        Give every neighbour weight 1 instead.
     """
-    n_views, n_rows, m = K.shape
-    slots = columns.shape[2]
-    fused, shared = np.empty(m, np.float32), np.empty(m, np.float32)
-    scores = np.empty(m, np.float32)
-    best, where = np.empty(slots + 1, np.float32), np.empty(slots + 1, np.int32)
-    mixed = np.float32(fusion)
-    for i in range(n_rows):
-        fused[:], shared[:] = 0, 0
-        for v in range(n_views):
-            if observed[i, v]:
-                share = trust[v]
-                for j in range(m):
-                    fused[j] += share * K[v, i, j]
-                    shared[j] += share * present[v, j]
-        for j in range(m):
-            fused[j] *= mixed / np.sqrt(max(shared[j], np.float32(1e-6)))
-        for v in range(n_views):
-            if not observed[i, v]:
-                continue
-            kept = np.float32(1 - fusion) * trust[v]
-            for j in range(m):
-                score = kept * K[v, i, j] + fused[j]
-                scores[j] = score if present[v, j] > 0 else ABSENT
-            if own[i] >= 0:
-                scores[own[i]] = ABSENT
-            found = largest(scores, best, where)
-            for count in (min(k + 1, found), found):
-                _add_excess(best[:count], weights[i, v])
-            for slot in range(min(found, slots)):
-                columns[i, v, slot] = where[slot]
+    (n, n_views), slots = weights.shape, counts[1]
+    _mix_scores(K, weights, present, anchor_index, np.float32(fusion))
+    best, where = largest(K.reshape(n * n_views, -1), slots + 1)
+    shares = np.zeros((len(best), slots), np.float32)
+    if binary:
+        shares[best[:, :-1] > ABSENT] = 1
+    for count in () if binary else counts:
+        shares[:, :count] += excess_shares(best[:, : count + 1]) / 2
+    parts = (each.reshape(n_views, n, slots).swapaxes(0, 1) for each in (where[:, :-1], shares))
+    return NeighbourLists(*parts)
 
 
-@kernel
-def _add_excess(best: np.ndarray, weights: np.ndarray) -> None:
-    """Share out a weight of one half among all but the last of some falling scores."""
-    count = len(best) - 1 if len(best) > 1 else len(best)
-    total = np.float32(0)
-    for slot in range(count):
-        total += best[slot] - best[-1]
-    for slot in range(count):
-        weights[slot] += 0.5 * (best[slot] - best[-1]) / total if total > 0 else 0.5 / count
+def excess_shares(best: np.ndarray) -> np.ndarray:
+    """Share out a weight of 1 by each score's excess over the last one, which gets none.
+
+    `best` is (rows, k + 1), as `largest` returns it, and the result (rows, k). Where all scores
+    are equal, so are the shares.
+    """
+    found = (best > ABSENT).sum(axis=1, keepdims=True)
+    kept = np.arange(best.shape[1] - 1) < found - (found > 1)
+    excess = kept * (best[:, :-1] - np.take_along_axis(best, found - 1, axis=1))
+    excess = np.where(excess.any(axis=1, keepdims=True), excess, kept)
+    return excess / np.maximum(excess.sum(axis=1, keepdims=True), np.float32(1e-30))
 
 
-def neighbour_floor(cosine: np.ndarray, present: np.ndarray, own: np.ndarray, k: int) -> np.ndarray:
-    """Return each row's cosine with its k-th nearest column."""
-    scores = _candidates(cosine, present, own)
-    return -np.partition(-scores, min(k, len(present)) - 1, axis=1)[:, min(k, len(present)) - 1]
+def kth_cosine(
+    cosine: np.ndarray, present: np.ndarray, anchor_index: np.ndarray, k: int
+) -> np.ndarray:
+    """Return each row's cosine with its k-th nearest anchor."""
+    return largest(_candidates(cosine, present, anchor_index), k)[0][:, -1]
 
 
 def heat_neighbours(
-    cosine: np.ndarray, present: np.ndarray, own: np.ndarray, floor: np.ndarray, k: int, slots: int
+    cosine: np.ndarray,
+    present: np.ndarray,
+    anchor_index: np.ndarray,
+    floor: np.ndarray,
+    counts: tuple[int, int],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the columns and weights of the published graph, for one view.
+    """Return the anchors and weights of TCGL's published graph, for one view.
 
-    A pair is linked when either is among the other's k nearest, with weight exp(-distance^2 / 2).
-    `floor` is the `neighbour_floor` of the columns. A row keeps its `slots` nearest links.
+    A pair is linked when either is among the other's ``counts[0]`` nearest, with weight
+    exp(-distance^2 / 2), and a row keeps its ``counts[1]`` nearest links. `floor` is the
+    `kth_cosine` of the anchors.
     """
-    scores = _candidates(cosine, present, own)
-    linked = scores >= np.minimum(neighbour_floor(cosine, present, own, k)[:, None], floor)
-    heat = np.where(linked, np.exp(scores - 1), 0)
-    columns = np.argsort(-heat, axis=1, kind="stable")[:, :slots]
-    weights = np.take_along_axis(heat, columns, axis=1)
-    return columns, weights / weights.sum(axis=1, keepdims=True)
+    scores = _candidates(cosine, present, anchor_index)
+    linked = scores >= np.minimum(largest(scores, counts[0])[0][:, -1:], floor)
+    heat, where = largest(np.where(linked, np.exp(scores - 1), 0), counts[1])
+    return where, heat / heat.sum(axis=1, keepdims=True)
 
 
-def _candidates(cosine: np.ndarray, present: np.ndarray, own: np.ndarray) -> np.ndarray:
+def _candidates(cosine: np.ndarray, present: np.ndarray, anchor_index: np.ndarray) -> np.ndarray:
     scores = np.where(present > 0, cosine.astype(np.float32), ABSENT)
-    scores[own >= 0, own[own >= 0]] = ABSENT
+    scores[anchor_index >= 0, anchor_index[anchor_index >= 0]] = ABSENT
     return scores
+
+
+@kernel
+def _keep_largest(scores: np.ndarray, best: np.ndarray, where: np.ndarray) -> None:
+    last = best.shape[1] - 1
+    for i in range(len(scores)):
+        floor, found = ABSENT, 0
+        for j in range(scores.shape[1]):
+            score = scores[i, j]
+            if score > floor:
+                at = found
+                while at > 0 and best[i, at - 1] < score:
+                    best[i, at], where[i, at] = best[i, at - 1], where[i, at - 1]
+                    at -= 1
+                best[i, at], where[i, at] = score, j
+                floor, found = best[i, last], found + (found < last)
+
+
+@kernel
+def _mix_scores(
+    K: np.ndarray,
+    weights: np.ndarray,
+    present: np.ndarray,
+    anchor_index: np.ndarray,
+    fusion: np.float32,
+) -> None:
+    n_views, n_rows, m = K.shape
+    fused, shared = np.empty(m, np.float32), np.empty(m, np.float32)
+    for i in range(n_rows):
+        for j in range(m):
+            fused[j] = shared[j] = 0
+        for v in range(n_views):
+            weight = weights[i, v]
+            for j in range(m if weight > 0 else 0):
+                fused[j] += weight * K[v, i, j]
+                shared[j] += weight * present[v, j]
+        for j in range(m):
+            fused[j] *= fusion / math.sqrt(shared[j]) if shared[j] > 0 else np.float32(0)
+        for v in range(n_views):
+            own = (np.float32(1) - fusion) * weights[i, v]
+            least = np.float32(0 if weights[i, v] > 0 else 1)
+            for j in range(m):
+                score = own * K[v, i, j] + fused[j]
+                K[v, i, j] = score if present[v, j] > least else ABSENT
+            if anchor_index[i] >= 0:
+                K[v, i, anchor_index[i]] = ABSENT

@@ -1,106 +1,160 @@
-"""Each view's neighbour graph over the columns, built one row block at a time."""
+"""The neighbour graph: link any sample to its nearest anchors, in each view that it has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from dmvc.data.matrices import Matrix
+from dmvc.errors import InputError
 from dmvc.graph.anchors import Anchors
-from dmvc.graph.neighbours import Graphs, fused_neighbours, heat_neighbours, neighbour_floor
+from dmvc.graph.lists import NeighbourLists
+from dmvc.graph.neighbours import TILE_ROWS, fused_neighbours, heat_neighbours, kth_cosine
 from dmvc.graph.similarity import cosines, log_distances, row_moments, standardise
-from dmvc.runtime.engine import Engine, PartialSums
+from dmvc.parameters import number, seed_of, whole
+from dmvc.preprocessing.prepared import PreparedViews
+from dmvc.runtime.engine import Engine, PartialSums, local_engine
+from dmvc.runtime.serialization import stored_as
 from dmvc.runtime.sources import ArraySource
 
-GRAPH_KINDS = ("fused", "heat")
-#: Rows compared with the columns at once: enough for BLAS, few enough for the cache.
-TILE_ROWS = 128
 #: A symmetric graph gives a row more than k links. It keeps up to this many times k.
 _HEAT_SLOTS = 3
 
 
-@dataclass(frozen=True)
-class GraphRecipe:
-    """Turns prepared rows into their graphs, with no need for any other row."""
+def neighbor_graph(
+    prepared: PreparedViews,
+    n_neighbors: int = 15,
+    *,
+    n_wide_neighbors: int = 0,
+    fusion: float = 0.5,
+    random_state: Any = 0,
+) -> sparse.csr_array:
+    """Link each sample to its nearest others, by the views that they share.
 
+    Parameters
+    ----------
+    prepared : PreparedViews
+        From `dmvc.preprocess`, or from `dmvc.weigh_views`.
+    n_neighbors, n_wide_neighbors, fusion, random_state
+        As in `dmvc.TCGL`.
+
+    Returns
+    -------
+    scipy.sparse.csr_array of shape (n_samples, n_samples)
+        The mean of the views' graphs, by their weights. A row sums to 1, or is empty if its
+        sample has no view.
+    """
+    if not isinstance(prepared, PreparedViews):
+        raise InputError("neighbor_graph takes what dmvc.preprocess returns")
+    k, wide = whole("n_neighbors", n_neighbors, 1), whole("n_wide_neighbors", n_wide_neighbors, 0)
+    rows, n = prepared.shuffled_rows(seed_of(random_state)), len(prepared)
+    anchors = Anchors.of(prepared[rows], rows)
+    search = NeighbourSearch(anchors, "fused", k, max(k, wide), number("fusion", fusion, 0, 1))
+    anchor_index = np.full(n, -1, np.int32)
+    anchor_index[rows] = np.arange(len(rows))
+    lists = search.calibrated(local_engine()).find(prepared, anchor_index)
+    return lists.renumbered(rows).mean(n, prepared.view_weights)
+
+
+@stored_as("anchors kind k wide fusion binary statistics numbers")
+@dataclass(frozen=True)
+class NeighbourSearch:
+    """Finds a prepared row's neighbours among the anchors, with no need for any other row.
+
+    Attributes
+    ----------
+    kind : {"fused", "cosine", "heat"}
+        "fused" compares log distances, standardised by both samples, and "cosine" cosines that
+        the row alone standardises; see `fused_neighbours`. For "heat" see `heat_neighbours`.
+    k, wide : int
+        The numbers of near neighbours, and of all.
+    statistics : float32 array (views, 2, m)
+        Of each anchor's own row: its `row_moments` for "fused", its `kth_cosine` for "heat".
+    numbers : int32 array (m,), optional
+        What each anchor is called in the results. Ties go by the anchors' own shuffled order.
+    """
+
+    anchors: Anchors
     kind: str
-    #: The numbers of near neighbours, and of all.
     k: int
     wide: int
     fusion: float
-    #: Views x 2 x m: what each column's own row says. For "fused" its `row_moments`, for "heat"
-    #: its `neighbour_floor` twice.
-    statistics: np.ndarray
+    binary: bool = False
+    statistics: Any = None
+    numbers: Any = None
 
     @property
     def slots(self) -> int:
         """The most neighbours that a row has in one view."""
-        slots = self.k * _HEAT_SLOTS if self.kind == "heat" else self.wide
-        return min(slots, self.statistics.shape[2])
+        return min(self.k * _HEAT_SLOTS if self.kind == "heat" else self.wide, len(self.anchors))
 
     @property
     def near(self) -> int:
-        """The first slots, which hold the neighbours that confidence is counted by."""
-        return self.slots if self.kind == "heat" else self.k
+        """The first slots, which hold the near neighbours."""
+        return self.slots if self.kind == "heat" else min(self.k, self.slots)
 
-    def build(
-        self, columns: Anchors, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray
-    ) -> Graphs:
-        """Return the graphs of rows that `Anchors.prepare` has prepared."""
-        graphs = Graphs.empty(len(mask), mask.shape[1], self.slots)
-        before = np.vstack([np.zeros(mask.shape[1], int), np.cumsum(mask, axis=0)])
-        fill = self._fused if self.kind == "fused" else self._heat
-        for start in range(0, len(mask), TILE_ROWS):
-            tile = slice(start, min(start + TILE_ROWS, len(mask)))
-            rows = [
-                view[before[start, v] : before[tile.stop, v]] for v, view in enumerate(prepared)
-            ]
-            fill(columns, rows, mask[tile], own[tile], graphs[tile])
-        return graphs
+    def calibrated(self, engine: Engine) -> "NeighbourSearch":
+        """Return the search with its `statistics`, from one m x m pass."""
+        m = len(self.anchors)
+        reads = {"anchor_index": ArraySource(np.arange(m, dtype=np.int32))}
+        sums = engine.run("comparing anchors", _statistics, self, range(m), reads)
+        return replace(self, statistics=np.concatenate(sums["statistics"], axis=2))
 
-    def _fused(
-        self, columns: Anchors, rows: list[Matrix], mask: np.ndarray, own: np.ndarray, out: Graphs
-    ) -> None:
-        K = np.empty((len(rows), len(mask), len(columns.rows)), np.float32)
-        for v, present in enumerate(columns.present):
-            places = np.flatnonzero(mask[:, v])
-            distance = log_distances(cosines(rows[v], columns.features_t[v]))
-            moments = row_moments(distance, present, own[places])
-            standardise(distance, moments, self.statistics[v], present, places, K[v])
-        rule = (columns.trust, self.fusion, self.k)
-        fused_neighbours(K, mask, columns.present, own, *rule, out.columns, out.weights)
+    def renumbered(self, anchor_index: np.ndarray) -> np.ndarray:
+        """Return what these anchors are called in the results; -1 stays."""
+        if self.numbers is None:
+            return anchor_index
+        return np.append(self.numbers, np.int32(-1))[anchor_index]
 
-    def _heat(
-        self, columns: Anchors, rows: list[Matrix], mask: np.ndarray, own: np.ndarray, out: Graphs
-    ) -> None:
-        for v, present in enumerate(columns.present):
-            has, cosine = mask[:, v], cosines(rows[v], columns.features_t[v])
-            out.columns[has, v], out.weights[has, v] = heat_neighbours(
-                cosine, present, own[has], self.statistics[v, 0], self.k, self.slots
+    def find(self, prepared: PreparedViews, anchor_index: np.ndarray) -> NeighbourLists:
+        """Return the neighbours of rows, given the anchor that each is, or -1."""
+        lists = NeighbourLists.empty(len(prepared), len(prepared.views), self.slots)
+        fill = self._heat if self.kind == "heat" else self._fused
+        for start in range(0, len(prepared), TILE_ROWS):
+            tile = slice(start, start + TILE_ROWS)
+            fill(prepared[tile], anchor_index[tile], lists[tile])
+        return lists if self.numbers is None else lists.renumbered(self.numbers)
+
+    def find_new(self, prepared: PreparedViews) -> tuple[NeighbourLists, np.ndarray]:
+        """Return the neighbours of any rows, and the anchor that each is a copy of, or -1."""
+        anchor_index = self.anchors.index_of(prepared.hashes)
+        return self.find(prepared, anchor_index), self.renumbered(anchor_index)
+
+    def _fused(self, rows: PreparedViews, anchor_index: np.ndarray, out: NeighbourLists) -> None:
+        K = np.empty((len(rows.views), len(rows), len(self.anchors)), np.float32)
+        for v, present in enumerate(self.anchors.present):
+            places = np.flatnonzero(rows.mask[:, v])
+            cosine = cosines(rows.views[v][places], self.anchors.features_t[v])
+            distance = log_distances(cosine) if self.kind == "fused" else -cosine.astype("f4")
+            by_row = row_moments(distance, present, anchor_index[places])
+            if self.kind == "fused":
+                by_anchor = self.statistics[v]
+            else:
+                by_row[1], by_anchor = 2 * by_row[1], np.zeros((2, len(present)), np.float32)
+            standardise(distance, by_row, by_anchor, present, places, K[v])
+        weights = np.ascontiguousarray(rows.mask * rows.view_weights)
+        rule = (self.fusion, (self.near, self.slots), self.binary)
+        found = fused_neighbours(K, weights, self.anchors.present, anchor_index, *rule)
+        out.indices[:], out.weights[:] = found.indices, found.weights
+
+    def _heat(self, rows: PreparedViews, anchor_index: np.ndarray, out: NeighbourLists) -> None:
+        for v, (present, has) in enumerate(zip(self.anchors.present, rows.mask.T, strict=True)):
+            cosine = cosines(rows.views[v][has], self.anchors.features_t[v])
+            out.indices[has, v], out.weights[has, v] = heat_neighbours(
+                cosine, present, anchor_index[has], self.statistics[v, 0], (self.k, self.slots)
             )
 
 
-def learn_recipe(
-    engine: Engine, columns: Anchors, kind: str, k: int, wide: int, fusion: float
-) -> GraphRecipe:
-    """Compare the columns with each other, in one m x m pass."""
-    m = len(columns.rows)
-    reads = {"own": ArraySource(np.arange(m, dtype=np.int32))}
-    tally = engine.run("comparing anchors", _column_statistics, (columns, kind, k), range(m), reads)
-    return GraphRecipe(kind, k, wide, fusion, np.concatenate(tally["statistics"], axis=2))
-
-
-def _column_statistics(
-    shared: tuple[Anchors, str, int], own: np.ndarray
-) -> tuple[dict, PartialSums]:
-    columns, kind, k = shared
-    statistics = np.zeros((len(columns.present), 2, len(own)), np.float32)
-    for v, present in enumerate(columns.present):
-        having = np.flatnonzero(present[own])
+def _statistics(search: NeighbourSearch, anchor_index: np.ndarray) -> tuple[dict, PartialSums]:
+    anchors = search.anchors
+    statistics = np.zeros((len(anchors.present), 2, len(anchor_index)), np.float32)
+    for v, present in enumerate(anchors.present):
+        having = np.flatnonzero(present[anchor_index])
         for start in range(0, len(having), TILE_ROWS):
-            places = having[start : start + TILE_ROWS]
-            cosine = cosines(columns.own_rows(v, own[places]), columns.features_t[v])
-            if kind == "fused":
-                statistics[v][:, places] = row_moments(log_distances(cosine), present, own[places])
+            index = anchor_index[places := having[start : start + TILE_ROWS]]
+            cosine = cosines(anchors.view_rows(v, index), anchors.features_t[v])
+            if search.kind == "heat":
+                statistics[v][:, places] = kth_cosine(cosine, present, index, search.k)
             else:
-                statistics[v][:, places] = neighbour_floor(cosine, present, own[places], k)
+                statistics[v][:, places] = row_moments(log_distances(cosine), present, index)
     return {}, {"statistics": [statistics]}

@@ -1,52 +1,46 @@
-"""Similarity of samples to the columns of a graph, one view at a time."""
+"""Similarity of samples to the anchors, one view at a time."""
+
+import math
 
 import numpy as np
 
 from dmvc.compiled import kernel
-from dmvc.data.matrices import Matrix, to_dense, transposed
+from dmvc.data.matrices import Matrix, csr_parts, to_dense, transposed
 
 _SMALLEST_DEVIATION = 1e-5
 #: Keeps one view's near-duplicates from outvoting what the other views say.
 _FLOOR = 0.3
 
 
-def cosines(rows: Matrix, columns_t: Matrix) -> np.ndarray:
-    """Return the cosines of unit rows with transposed unit columns.
+def cosines(rows: Matrix, anchors_t: Matrix) -> np.ndarray:
+    """Return the cosines of unit rows with transposed unit anchors.
 
     BLAS rounds differently for different block shapes. In float64 that difference vanishes when
     the result is rounded to float32, so that neighbours do not depend on the blocks.
     """
-    if getattr(rows, "format", None) == getattr(columns_t, "format", None) == "csr":
-        left, right = ((each.indptr, each.indices, each.data) for each in (rows, columns_t))
-        return _sparse_product(*left, *right, columns_t.shape[1])
-    return to_dense(rows @ columns_t)
+    if getattr(rows, "format", None) == getattr(anchors_t, "format", None) == "csr":
+        product = np.zeros((rows.shape[0], anchors_t.shape[1]))
+        _add_sparse_product(csr_parts(rows), csr_parts(anchors_t), product)
+        return product
+    return to_dense(rows @ anchors_t)
 
 
-@kernel
-def _sparse_product(
-    indptr: np.ndarray,
-    features: np.ndarray,
-    values: np.ndarray,
-    indptr_t: np.ndarray,
-    columns_t: np.ndarray,
-    values_t: np.ndarray,
-    width: int,
-) -> np.ndarray:
-    product = np.zeros((len(indptr) - 1, width))
-    for i in range(len(product)):
-        row = product[i]
-        for at in range(indptr[i], indptr[i + 1]):
-            first, last, value = indptr_t[features[at]], indptr_t[features[at] + 1], values[at]
-            for other in range(np.uint64(first), np.uint64(last)):
-                row[np.uint32(columns_t[other])] += value * values_t[other]
-    return product
+def log_distances(cosine: np.ndarray) -> np.ndarray:
+    """Return ``ln(1 - cosine + 0.3)`` in float32: the negative of the similarity."""
+    distance = np.empty(cosine.shape, np.float32)
+    _floored_distances(np.ascontiguousarray(cosine).ravel(), distance.ravel())
+    return np.log(distance, out=distance)
+
+
+def row_moments(distance: np.ndarray, present: np.ndarray, anchor_index: np.ndarray) -> np.ndarray:
+    """Return (2, rows): each row's mean and 1 / deviation over the other present anchors."""
+    moments = np.zeros((2, len(distance)), np.float32)
+    _row_moments(distance, present, present.sum(dtype=float), anchor_index, moments)
+    return moments
 
 
 def mutual_similarities(views: list[Matrix], mask: np.ndarray) -> np.ndarray:
-    """Return the standardised similarities of all pairs of some rows, as (views, rows, rows).
-
-    The views are prepared, with zero rows where they are missing.
-    """
+    """Return K of all pairs of some prepared rows, as (views, rows, rows); see `standardise`."""
     K = np.zeros((len(views), len(mask), len(mask)), np.float32)
     for v, view in enumerate(views):
         places, present = np.flatnonzero(mask[:, v]), mask[:, v].astype(np.float32)
@@ -57,42 +51,6 @@ def mutual_similarities(views: list[Matrix], mask: np.ndarray) -> np.ndarray:
     return K
 
 
-def log_distances(cosine: np.ndarray) -> np.ndarray:
-    """Return ``ln(1 - cosine + 0.3)`` in float32: the negative of the similarity K."""
-    distance = _floored_distances(cosine)
-    return np.log(distance, out=distance)
-
-
-@kernel
-def _floored_distances(cosine: np.ndarray) -> np.ndarray:
-    distance = np.empty(cosine.shape, np.float32)
-    for i in range(len(cosine)):
-        for j in range(cosine.shape[1]):
-            distance[i, j] = max(1 - cosine[i, j], 0) + _FLOOR
-    return distance
-
-
-@kernel
-def row_moments(distance: np.ndarray, present: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Return each row's mean and inverse deviation over the present columns but its own."""
-    moments = np.zeros((2, len(distance)), np.float32)
-    n_present = present.sum()
-    for i in range(len(distance)):
-        count, total, squares = n_present, 0.0, 0.0
-        for j in range(distance.shape[1]):
-            value = np.float64(distance[i, j] * present[j])
-            total += value
-            squares += value * value
-        if own[i] >= 0:
-            value = np.float64(distance[i, own[i]])
-            count, total, squares = count - 1, total - value, squares - value * value
-        mean = total / max(count, 1)
-        deviation = np.sqrt(max(squares / max(count, 1) - mean * mean, 0))
-        moments[0, i] = mean
-        moments[1, i] = 1 / deviation if deviation > _SMALLEST_DEVIATION else 0
-    return moments
-
-
 @kernel
 def standardise(
     distance: np.ndarray,
@@ -100,15 +58,52 @@ def standardise(
     column: np.ndarray,
     present: np.ndarray,
     places: np.ndarray,
-    out: np.ndarray,
+    K: np.ndarray,
 ) -> None:
-    """Write to ``out[places]`` the mean of K's z-scores by row and by column; 0 where absent.
+    """Write ``K[places]``: K_ij = ((mean_i - d_ij) / sd_i + (mean_j - d_ij) / sd_j) / 2.
 
-    `row` and `column` are the `row_moments` of the samples and of the columns' own rows.
+    `distance` is (rows, m), and `row` and `column` are the `row_moments` of the samples and of
+    the anchors. K is 0 where an anchor is not `present`.
     """
     half = np.float32(0.5)
     for i in range(len(distance)):
-        mean, inverse, target = row[0, i], row[1, i], out[places[i]]
+        mean, inverse, at = row[0, i], row[1, i], places[i]
         for j in range(distance.shape[1]):
             by_column = (column[0, j] - distance[i, j]) * column[1, j]
-            target[j] = half * present[j] * ((mean - distance[i, j]) * inverse + by_column)
+            K[at, j] = half * present[j] * ((mean - distance[i, j]) * inverse + by_column)
+
+
+@kernel
+def _add_sparse_product(left: tuple, right: tuple, product: np.ndarray) -> None:
+    (indptr, features, values), (indptr_t, anchors_t, values_t) = left, right
+    for i in range(len(product)):
+        row = product[i]
+        for at in range(indptr[i], indptr[i + 1]):
+            first, last, value = indptr_t[features[at]], indptr_t[features[at] + 1], values[at]
+            for other in range(np.uint64(first), np.uint64(last)):
+                row[np.uint32(anchors_t[other])] += value * values_t[other]
+
+
+@kernel
+def _floored_distances(cosine: np.ndarray, distance: np.ndarray) -> None:
+    for j in range(len(cosine)):
+        distance[j] = (1 - cosine[j] if cosine[j] < 1 else 0) + _FLOOR
+
+
+@kernel
+def _row_moments(
+    distance: np.ndarray, present: np.ndarray, n: float, anchor_index: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(len(distance)):
+        count, total, squares = n, 0.0, 0.0
+        for j in range(distance.shape[1]):
+            value = np.float64(distance[i, j] * present[j])
+            total += value
+            squares += value * value
+        if anchor_index[i] >= 0:
+            value = np.float64(distance[i, anchor_index[i]])
+            count, total, squares = count - 1, total - value, squares - value * value
+        if count > 0:
+            out[0, i] = mean = total / count
+            variance = squares / count - mean * mean
+            out[1, i] = 1 / math.sqrt(variance) if variance > _SMALLEST_DEVIATION**2 else 0

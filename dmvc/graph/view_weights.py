@@ -1,66 +1,94 @@
-"""Let a sample of the rows show how to weigh the views and how to measure within each."""
+"""Let a sample of the rows show how to weigh the views, and how to measure within each."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.matrices import Matrix
+from dmvc.errors import InputError
 from dmvc.graph.agreement import nuisance_directions, view_reliability
-from dmvc.graph.neighbours import Graphs, fused_neighbours
+from dmvc.graph.lists import NeighbourLists
+from dmvc.graph.neighbours import TILE_ROWS, fused_neighbours
 from dmvc.graph.similarity import mutual_similarities
-from dmvc.preprocessing.preparation import CENTRED, Preparation, damp
-from dmvc.preprocessing.sizing import Sampling, Shape
+from dmvc.parameters import seed_of, whole
+from dmvc.preprocessing.preparation import CENTRED, damp
+from dmvc.preprocessing.prepared import PreparedViews
+from dmvc.preprocessing.sizing import calibration_rows
 
 _FUSION = 0.65
 _CLEAR_GAP = 0.08
 
 
-def calibrate(
-    preparations: list[Preparation],
-    prepared: list[Matrix],
-    mask: np.ndarray,
-    order: np.ndarray,
-    shape: Shape,
-    sampling: Sampling,
-) -> np.ndarray:
-    """Return the views' weights, and bring their learned metrics into the first two arguments.
+def weigh_views(
+    prepared: PreparedViews,
+    n_clusters: int = 8,
+    *,
+    weigh: bool = True,
+    learn_metric: bool = True,
+    random_state: Any = 0,
+) -> PreparedViews:
+    """Weigh each view by how well it bears out the others, and learn a metric within it.
 
-    `prepared` has zero rows for missing views, and `order` shuffles its rows.
+    Parameters
+    ----------
+    prepared : PreparedViews
+        From `dmvc.preprocess`.
+    n_clusters : int
+        About how many clusters there are. It sets the size of the neighbourhoods.
+    weigh : bool
+        If False, every weight is 1.
+    learn_metric, random_state
+        As in `dmvc.TCGL`.
+
+    Returns
+    -------
+    PreparedViews
+        The same samples in the learned metric, with their ``view_weights``.
     """
-    weights = np.ones(len(prepared))
-    centred = [v for v, each in enumerate(preparations) if each.kind in CENTRED]
-    damped = centred if sampling.learn_metric else []
-    weighs = sampling.weigh_views and len(prepared) > 1
+    if not isinstance(prepared, PreparedViews):
+        raise InputError("weigh_views takes what dmvc.preprocess returns")
+    c, order = whole("n_clusters", n_clusters, 1), prepared.shuffled_rows(seed_of(random_state))
+    views, preparations = list(prepared.views), list(prepared.preprocessing.preparations)
     # Only rows with several views can test one by another.
-    rows = order[np.argsort(mask[order].sum(axis=1) < 2, kind="stable")][: shape.calibrating]
-    k = int(np.clip(len(rows) // shape.n_clusters, 6, 20))
-    if len(rows) < 3 * k or not (weighs or damped):
-        return weights
-    views, mask = [view[rows] for view in prepared], mask[rows]
-    K = mutual_similarities(views, mask)
-    if weighs:
-        weights, independent = view_reliability(views, K, mask, k, shape.n_clusters)
+    rows = order[np.argsort(prepared.mask[order].sum(axis=1) < 2, kind="stable")]
+    sample = prepared[rows[: calibration_rows(len(views))]]
+    k, mask = int(np.clip(len(sample) // c, 6, 20)), sample.mask
+    weigh &= len(views) > 1
+    damped = [
+        v
+        for v, each in enumerate(preparations if learn_metric else ())
+        if each.kind in CENTRED and not len(each.nuisance) and mask[:, v].sum() >= 2 * k
+    ]
+    if len(sample) < 3 * k or not (weigh or damped):
+        return prepared
+    K, weights = mutual_similarities(sample.views, mask), np.ones(len(views))
+    if weigh:
+        weights, independent = view_reliability(sample.views, K, mask, k, c)
         # Views that agree may still show too few clusters, and an independent one the rest.
-        if independent.any() and shape.n_clusters < len(rows):
+        if independent.any() and c < len(sample):
             choices = (weights, np.where(independent, 1, weights))
-            without, gap = (_eigengap(_graph(K, mask, w, k), shape.n_clusters) for w in choices)
+            without, gap = (_eigengap(_graph(K, mask, w, k), c) for w in choices)
             weights = choices[1] if gap > max(_CLEAR_GAP, 3 * without) else weights
-    if damped:
-        S = _graph(K, mask, weights, k)
+    S: Any = _graph(K, mask, weights, k) if damped else None
     for v in damped:
-        if (has := mask[:, v]).sum() >= 2 * k:
-            directions = nuisance_directions(views[v][has], S[has][:, has])
-            preparations[v] = replace(preparations[v], nuisance=directions)
-            prepared[v] = damp(prepared[v], directions)
-    return weights
+        directions = nuisance_directions(sample.views[v][has := mask[:, v]], S[has][:, has])
+        preparations[v] = replace(preparations[v], nuisance=directions)
+        views[v] = damp(views[v], directions)
+    learned: dict = {"preparations": preparations, "view_weights": weights.astype(np.float32)}
+    return replace(prepared, views=views, preprocessing=replace(prepared.preprocessing, **learned))
 
 
 def _graph(K: np.ndarray, mask: np.ndarray, weights: np.ndarray, k: int) -> sparse.csr_array:
-    G, trust = Graphs.empty(len(mask), len(K), k), weights.astype(np.float32)
-    present, own = np.ascontiguousarray(mask.T, np.float32), np.arange(len(mask), dtype=np.int32)
-    fused_neighbours(K, mask, present, own, trust, _FUSION, k, G.columns, G.weights)
-    return G.mean(len(mask), trust)
+    weights, present = weights.astype(np.float32), np.ascontiguousarray(mask.T, np.float32)
+    itself = np.arange(len(mask), dtype=np.int32)
+    tiles = (slice(start, start + TILE_ROWS) for start in range(0, len(mask), TILE_ROWS))
+    rows = np.ascontiguousarray(mask * weights)
+    lists = [
+        fused_neighbours(K[:, t].copy(), rows[t], present, itself[t], _FUSION, (k, k))
+        for t in tiles
+    ]
+    return NeighbourLists.stack(lists).mean(len(mask), weights)
 
 
 def _eigengap(S: sparse.csr_array, n_clusters: int) -> float:

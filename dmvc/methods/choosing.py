@@ -1,20 +1,21 @@
 """``n_clusters="auto"``: choose the number of clusters before a method's own work starts."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from dmvc.data.dataset import Dataset
-from dmvc.errors import DataWarning, InputError, ResourceError
-from dmvc.methods.parameters import whole
-from dmvc.methods.registry import make_estimator
+from dmvc.errors import DataWarning, InputError
+from dmvc.graph.search import neighbor_graph
+from dmvc.graph.view_weights import weigh_views
+from dmvc.parameters import whole
 from dmvc.partition.cluster_count import weigh_candidates
-from dmvc.preprocessing.hashing import seeded_priority
+from dmvc.preprocessing.sample import prepare_sample, rank_rows
 from dmvc.preprocessing.scan import InputScan
 from dmvc.preprocessing.sizing import Sampling
 from dmvc.runtime.engine import Engine
+from dmvc.runtime.resources import Resources
 
 #: The evidence comes from at most this many samples, and "auto" tries a tenth as many clusters.
 SAMPLE_ROWS = 2000
@@ -39,19 +40,13 @@ def fewest_clusters(n_clusters: Any, n_samples: int) -> int:
 
 
 def gather_evidence(
-    model: Any, engine: Engine, data: Dataset, census: InputScan, sampling: Sampling
+    model: Any, resources: Resources, engine: Engine, scan: InputScan, sampling: Sampling
 ) -> list[dict]:
-    """Return the evidence for each candidate, from the fused neighbour graphs of a sample."""
-    rows = np.flatnonzero(census.mask.any(axis=1))
-    priority = seeded_priority(census.hashes()[rows], sampling.seed)
-    rows = rows[np.unique(priority, return_index=True)[1][:SAMPLE_ROWS]]
-    if not len(rows):
+    """Return the evidence for each candidate, from a sample's graphs, whatever the method."""
+    sampling = replace(sampling, n_anchors=None, max_fit_rows=SAMPLE_ROWS, safeguards=True)
+    ranking, shape = rank_rows(scan, sampling, list(range(len(scan.views))))
+    if not (n := min(len(ranking), SAMPLE_ROWS)):
         raise InputError("no sample has any view")
-    sample = data.replace(views=census.views).take(rows).replace(mask=census.mask[rows])
-    if engine.progress:
-        engine.progress("choosing the number of clusters", 0, 1)
-    graphs = [_graph(model, sample, sampling, *scale) for scale in _SCALES if len(rows) > 2]
-    n = graphs[0].shape[0] if graphs else len(rows)
     limits = [n - 1, model.n_anchors, model.max_fit_rows]
     most = min(limit for limit in limits if isinstance(limit, int | np.integer))
     if automatic := isinstance(model.n_clusters, str):
@@ -61,7 +56,15 @@ def gather_evidence(
         raise InputError(
             f"{n} distinct samples are too few to choose n_clusters from {model.n_clusters!r}"
         )
-    return weigh_candidates(graphs, candidates, thin=automatic)
+    advice = "give a number of clusters, since choosing one needs this much"
+    resources.plan(replace(shape.in_memory_needs(), advice=advice))
+    if engine.progress:
+        engine.progress("choosing the number of clusters", 0, 1)
+    prepared = prepare_sample(engine, scan, sampling).prepared
+    prepared, seed = weigh_views(prepared, 2, random_state=sampling.seed), sampling.seed
+    sizes = [(min(near, max(n // 6, 2)), min(wide, n // 3)) for near, wide in _SCALES]
+    graphs = [neighbor_graph(prepared, k, n_wide_neighbors=w, random_state=seed) for k, w in sizes]
+    return weigh_candidates(graphs, [k for k in candidates if k < len(prepared)], thin=automatic)
 
 
 def best_candidate(evidence: list[dict], n_clusters: Any) -> int:
@@ -85,33 +88,3 @@ def _listed(candidates: Any) -> list[int]:
             f"n_clusters lists {found[-1]}; the limit on candidates is {MOST_CANDIDATE}"
         )
     return found
-
-
-def _graph(
-    model: Any, sample: Dataset, sampling: Sampling, near: int, wide: int
-) -> sparse.csr_array:
-    """Return the input graph among the sample's distinct rows. It is the same for any method."""
-    pilot = make_estimator(
-        "tcgl",
-        n_clusters=2,
-        n_neighbors=min(near, max(sample.n_samples // 6, 2)),
-        n_wide_neighbors=min(wide, sample.n_samples // 3),
-        n_anchors="all",
-        max_iter=0,
-        preprocess=sampling.preparations,
-        max_features=sampling.max_features,
-        random_state=sampling.seed,
-        executor="local",
-        memory=model.memory,
-        n_threads=model.n_threads,
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DataWarning)  # the fit itself says it all
-        try:
-            pilot.fit(sample)
-        except ResourceError as error:
-            message = (
-                "choosing the number of clusters needs more memory; raise it, or give a number"
-            )
-            raise ResourceError(f"{message} ({error})") from error
-    return sparse.csr_array(pilot.affinity_[pilot.anchor_indices_])

@@ -1,6 +1,7 @@
 """Warnings about results that would otherwise mislead in silence."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -8,32 +9,43 @@ from sklearn.metrics import adjusted_mutual_info_score
 
 from dmvc.errors import DataWarning
 from dmvc.graph.sample import FitSample
+from dmvc.parameters import plain
+from dmvc.preprocessing.sizing import Shape
 
 #: Good runs stay under 0.08 and failed ones exceed 0.12, in adjusted mutual information.
 MOST_PATTERN_INFORMATION = 0.1
 
 
-def warn_about_rows(survey: FitSample, ids: np.ndarray) -> None:
+def warn_about_parameters(method: Any, shape: Shape) -> None:
+    """Warn about each parameter that was set, and that the other settings leave without effect."""
+    preset = getattr(method, "PAPER", {})
+    for name, reason in method.ignored_parameters(shape).items():
+        default = getattr(type(method), name)
+        if plain(getattr(method, name)) not in (default, preset.get(name, default)):
+            _warn(f"{name} has no effect {reason}")
+
+
+def warn_about_rows(sample: FitSample, ids: np.ndarray) -> None:
     """Warn about samples without views, unlinked views, few distinct rows and streamed rows."""
-    mask, shape = survey.census.mask, survey.shape
+    mask, shape = sample.scan.mask, sample.shape
     warn_about_empty_rows(mask, ids)
     linked = np.array([mask[present].any(axis=0) for present in mask.T])
     count, group = connected_components(linked)
     if count > 1:
-        names = np.array(survey.census.names)
+        names = np.array(sample.scan.names)
         groups = " and ".join(str(names[group == each].tolist()) for each in range(count))
         _warn(
             f"the samples fall into {count} unlinked groups that share no view, with the views "
             f"{groups}; nothing can match clusters across them"
         )
-    if survey.n_distinct < shape.n_clusters:
+    if sample.n_distinct < shape.n_clusters:
         _warn(
-            f"there are only {survey.n_distinct} distinct samples, "
+            f"there are only {sample.n_distinct} distinct samples, "
             f"fewer than the {shape.n_clusters} clusters asked for"
         )
-    if shape.n < survey.n_distinct:
+    if shape.n < sample.n_distinct:
         _warn(
-            f"the solver works on a random {shape.n} of {survey.n_distinct} samples "
+            f"the solver works on a random {shape.n} of {sample.n_distinct} samples "
             "(max_fit_rows), and the rest are labelled by predict"
         )
 
@@ -44,14 +56,14 @@ def warn_about_empty_rows(mask: np.ndarray, ids: np.ndarray) -> None:
         _warn(f"{len(empty)} samples, such as {ids[empty[0]]}, have no view: their label is -1")
 
 
-def check_labels(survey: FitSample, labels: np.ndarray) -> dict[str, float]:
+def check_labels(sample: FitSample, labels: np.ndarray) -> dict[str, float]:
     """Measure how far the clusters follow the missing pattern and the batches, and warn."""
-    found, shape = len(np.unique(labels[labels >= 0])), survey.shape
-    if found < min(shape.n_clusters, survey.n_distinct):
+    found, shape = len(np.unique(labels[labels >= 0])), sample.shape
+    if found < min(shape.n_clusters, sample.n_distinct):
         _warn(f"only {found} distinct clusters were found, of the {shape.n_clusters} asked for")
-    _warn_about_repeats(survey, labels)
-    rows, census = survey.rows[survey.watched], survey.census
-    pattern = np.unique(np.packbits(census.mask[rows], axis=1), axis=0, return_inverse=True)[1]
+    _warn_about_repeats(sample, labels)
+    rows, scan = sample.rows[sample.subsample], sample.scan
+    pattern = np.unique(np.packbits(scan.mask[rows], axis=1), axis=0, return_inverse=True)[1]
     checks = {"pattern_information": _information(labels[rows], pattern.ravel())}
     if checks["pattern_information"] > MOST_PATTERN_INFORMATION:
         _warn(
@@ -59,8 +71,8 @@ def check_labels(survey: FitSample, labels: np.ndarray) -> dict[str, float]:
             f"{checks['pattern_information']:.2f}), so they may be an artefact of it; "
             "min_anchor_views=2 can help"
         )
-    if census.batch.max() >= 0:
-        checks["batch_information"] = _information(labels[rows], census.batch[rows])
+    if scan.batch.max() >= 0:
+        checks["batch_information"] = _information(labels[rows], scan.batch[rows])
         if checks["batch_information"] > MOST_PATTERN_INFORMATION:
             _warn(
                 "the clusters follow the batches (adjusted mutual information "
@@ -69,13 +81,13 @@ def check_labels(survey: FitSample, labels: np.ndarray) -> dict[str, float]:
     return checks
 
 
-def _warn_about_repeats(survey: FitSample, labels: np.ndarray) -> None:
+def _warn_about_repeats(sample: FitSample, labels: np.ndarray) -> None:
     """Warn if enough identical rows for a cluster were fitted as one, and joined a larger group."""
     labelled = np.flatnonzero(labels >= 0)
-    enough = max(len(labelled) / (2 * survey.shape.n_clusters), 10)
-    if len(labelled) - survey.n_distinct + 1 < enough:
+    enough = max(len(labelled) / (2 * sample.shape.n_clusters), 10)
+    if len(labelled) - sample.n_distinct + 1 < enough:
         return
-    _, first, counts = np.unique(survey.census.hashes()[labelled], True, return_counts=True)
+    _, first, counts = np.unique(sample.scan.hashes()[labelled], True, return_counts=True)
     cluster = labels[labelled[first[counts.argmax()]]]
     if enough <= counts.max() < 0.8 * np.sum(labels == cluster):
         _warn(

@@ -1,204 +1,120 @@
-"""From a solved model to every input row's graph row, embedding, label and confidence."""
+"""Label every row of an input, block by block."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from dmvc.data.matrices import Matrix, renumber_columns, spread_rows
 from dmvc.data.views import stack_rows
-from dmvc.graph.anchors import Anchors
+from dmvc.errors import InputError
 from dmvc.graph.sample import FitSample
-from dmvc.partition.assignment import assign, support
-from dmvc.partition.spectral import Embedding
-from dmvc.partition.stored_graph import Embedded
+from dmvc.methods.contract import Model, Solution
+from dmvc.partition.assignment import Labelling
+from dmvc.preprocessing.prepared import Preprocessing, RawRows
 from dmvc.preprocessing.scan import InputScan
 from dmvc.runtime.engine import Engine, PartialSums
-from dmvc.runtime.sources import ArraySource, Source
+from dmvc.runtime.sources import Among, ArraySource, Source
 from dmvc.runtime.stores import ArrayGroup, Field
 
-#: A long read-out commits after this many blocks per slot.
+#: A long pass commits after this many blocks per slot.
 _BLOCKS_PER_COMMIT = 64
+_STORED, _NEW = 1, 2
 
 
-class RowModel(Protocol):
-    """What a method has learned: enough to treat any sample alone. A dataclass, to be stored."""
-
-    @property
-    def order(self) -> np.ndarray:
-        """The model's column j is column ``order[j]`` of the `Anchors`. It may leave some out."""
-
-    def affinity(
-        self, columns: Anchors, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray
-    ) -> sparse.csr_array:
-        """Return the graph rows of prepared samples. `own` counts in the `Anchors`' order."""
-
-    def embed(self, S: sparse.csr_array, own: np.ndarray) -> np.ndarray:
-        """Return the embedding of graph rows."""
-
-
-@dataclass(frozen=True)
-class InputEmbedding:
-    """The input graph's embedding, and the centres that the final clusters have in it.
-
-    A solver that cuts the edges between clusters draws doubtful samples as close to a centre as
-    typical ones, so its own embedding says little about which labels are wrong. A model that
-    comes with this has a method ``graphs``, which returns rows of the input graph and its own.
-    """
-
-    embedding: Embedding
-    centres: np.ndarray
-
-    @classmethod
-    def of(cls, first: Embedded, labels: np.ndarray, n_clusters: int) -> "InputEmbedding":
-        """Place the clusters by the final labels of the watched rows."""
-        sums = np.zeros((n_clusters, first.watched.shape[1]))
-        np.add.at(sums, labels, first.watched)
-        sizes = np.bincount(labels, minlength=n_clusters)[:, None]
-        # An empty cluster's centre lies far from every unit vector.
-        return cls(first.embedding, np.where(sizes > 0, sums / np.maximum(sizes, 1), 9))
-
-
-@dataclass(frozen=True)
-class Solution:
-    """What a solver returns."""
-
-    model: RowModel
-    #: Its field "S" holds the graph rows of the survey's rows.
-    group: ArrayGroup
-    centres: np.ndarray
-    view_weights: np.ndarray
-    history: list[dict]
-    unsharpened: InputEmbedding | None = None
-    #: With `unsharpened`: its field "S" holds the survey's rows of the input graph.
-    first_stage: ArrayGroup | None = None
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """Everything that labels a sample."""
-
-    columns: Anchors
-    model: RowModel
-    centres: np.ndarray
-    unsharpened: InputEmbedding | None = None
-
-    def reordered(self, clusters: np.ndarray) -> "Predictor":
-        """Return the predictor whose cluster k is this one's ``clusters[k]``."""
-        first = self.unsharpened
-        first = first and replace(first, centres=first.centres[clusters])
-        return replace(self, centres=self.centres[clusters], unsharpened=first)
-
-
-def read_out(engine: Engine, survey: FitSample, solution: Solution) -> ArrayGroup:
-    """Write "S", "F", "labels" and "confidence" for every input row, and return their group.
+def label_input(sample: FitSample, solution: Solution) -> ArrayGroup:
+    """Store every array of every input row's `Labelling`. A row with no view gets -1 and zeros.
 
     Rows that the solver left out, as repeats or past its limit, go through the model as new
-    samples do. The columns of S come in the order of their rows in the input.
+    samples do. The columns of the affinity come in the order of their rows in the input.
     """
-    census, n = survey.census, survey.shape.n_input
-    predictor = Predictor(survey.columns, solution.model, solution.centres, solution.unsharpened)
-    fitted = np.zeros(n, bool)
-    fitted[survey.rows] = True
-    own = survey.columns.find(census.hashes())
-    own[survey.rows] = survey.own
-    reads = census.sources(np.arange(n), ~fitted & _has_views(census.mask))
-    reads |= {
-        "own": ArraySource(own),
-        "fitted": ArraySource(fitted),
-        "S_fitted": engine.field(solution.group, "S", among=survey.rows),
-    }
-    if solution.first_stage:
-        reads["first_fitted"] = engine.field(solution.first_stage, "S", among=survey.rows)
-    fields = {
-        "S": Field([len(solution.model.order)], sparse=True),
-        "F": Field([solution.centres.shape[1]]),
-        "labels": Field([], "int32"),
-        "confidence": Field([]),
-    }
+    engine, scan, n = sample.engine, sample.scan, sample.shape.n_input
+    kind = np.where(scan.mask.any(axis=1), np.int8(_NEW), np.int8(0))
+    reads: dict[str, Source] = {}
+    if solution.stored:
+        kind[sample.rows] = _STORED
+        reads = {name: Among(each, sample.rows) for name, each in solution.stored.reads.items()}
+    new = np.flatnonzero(kind == _NEW)
+    reads |= {"kind": ArraySource(kind), "raw": Among(scan.source(new), new)}
+    # One sample shows which arrays there are, and their shapes.
+    probe = sample.anchors.as_samples(np.arange(1), sample.preprocessing)
+    fields = {name: _field(rows) for name, rows in _arrays(solution.model.label(probe), 1).items()}
+    columns = None if solution.anchor_rows is None else np.argsort(np.argsort(solution.anchor_rows))
+    shared = (
+        sample.preprocessing,
+        solution.model,
+        solution.stored and solution.stored.label,
+        columns,
+        fields,
+    )
     group = engine.checkpoint("result", ArrayGroup, lambda: engine.new_group("result", n, fields))
     step = group.block_rows * _BLOCKS_PER_COMMIT * engine.executor.slots()
     for start in range(0, n, step):
         rows = range(start, min(start + step, n))
-        work = partial(engine.run, "labelling", _read_out, predictor, rows, reads, group)
+        work = partial(engine.run, "labelling", _label_block, shared, rows, reads, group)
         engine.checkpoint(f"result-{rows.start}-{rows.stop}", dict, work)
     return group
 
 
-def predict(
-    engine: Engine, census: InputScan, predictor: Predictor
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the labels and confidence of new samples, whose views match the predictor's."""
-    rows = np.arange(len(census.mask))
-    reads: dict[str, Source] = census.sources(rows, _has_views(census.mask))
-    reads["own"] = ArraySource(predictor.columns.find(census.hashes()))
-    tally = engine.run("labelling", _predict, predictor, range(len(rows)), reads)
-    return np.concatenate(tally["labels"]), np.concatenate(tally["confidence"])
+def label_new(
+    engine: Engine, scan: InputScan, preprocessing: Preprocessing, model: Model, *names: str
+) -> list[np.ndarray]:
+    """Return the named arrays of the `Labelling` of the scanned rows that have a view."""
+    rows = np.flatnonzero(scan.mask.any(axis=1))
+    shared, reads = (preprocessing, model, names), {"raw": scan.source(rows)}
+    sums = engine.run("labelling", _label_new, shared, range(len(rows)), reads)
+    return [np.concatenate(sums.get(name, [np.zeros(0, np.int8)])) for name in names]
 
 
-def _read_out(
-    predictor: Predictor,
-    views: list[Matrix],
-    mask: np.ndarray,
-    batch: np.ndarray,
-    own: np.ndarray,
-    fitted: np.ndarray,
-    S_fitted: sparse.csr_array,
-    first_fitted: sparse.csr_array | None = None,
+def _label_block(
+    shared: tuple[Preprocessing, Model, Callable, np.ndarray | None, dict[str, Field]],
+    kind: np.ndarray,
+    raw: RawRows,
+    **stored: Any,
 ) -> tuple[dict[str, Matrix], PartialSums]:
-    usable = _has_views(mask)
-    first, S = first_fitted, S_fitted
-    if (new := usable & ~fitted).any():
-        first_new, S_new = _new_rows(predictor, views, mask[new], batch[new], own[new])
-        order = np.argsort(np.concatenate([np.flatnonzero(fitted), np.flatnonzero(new)]))
-        first = None if first is None else stack_rows([first, first_new])[order]
-        S = stack_rows([S, S_new])[order]
-    results = _labelled(predictor, first, S, own, usable)
-    by_row = np.argsort(np.argsort(predictor.columns.rows[predictor.model.order]))
-    return results | {"S": spread_rows(renumber_columns(S, by_row), usable)}, {}
+    preprocessing, model, label_stored, columns, fields = shared
+    parts = [{name: _no_rows(field) for name, field in fields.items()}]
+    if count := np.sum(kind == _STORED):
+        parts.append(_arrays(label_stored(**stored), count))
+    if len(raw.mask):
+        parts.append(_arrays(model.label(preprocessing.apply(raw)), len(raw.mask)))
+    usable, arrays = kind > 0, {}
+    order = np.argsort(np.argsort(kind[usable], kind="stable"))
+    for name in fields:
+        rows = stack_rows([part[name] for part in parts[1:] or parts])
+        arrays[name] = spread_rows(rows[order] if len(parts) > 2 else rows, usable)
+    arrays["labels"][~usable] = -1
+    if columns is not None:
+        arrays["affinity"] = renumber_columns(arrays["affinity"], columns)
+    return arrays, {}
 
 
-def _predict(
-    predictor: Predictor, views: list[Matrix], mask: np.ndarray, batch: np.ndarray, own: np.ndarray
+def _label_new(
+    shared: tuple[Preprocessing, Model, tuple], raw: RawRows
 ) -> tuple[dict, PartialSums]:
-    usable = _has_views(mask)
-    first, S = None, sparse.csr_array((0, len(predictor.model.order)), dtype=np.float32)
-    if usable.any():
-        first, S = _new_rows(predictor, views, mask[usable], batch[usable], own[usable])
-    results = _labelled(predictor, first, S, own, usable)
-    return {}, {"labels": [results["labels"]], "confidence": [results["confidence"]]}
+    preprocessing, model, names = shared
+    arrays = _arrays(model.label(preprocessing.apply(raw)), len(raw.mask))
+    return {}, {name: [arrays[name]] for name in names}
 
 
-def _has_views(mask: np.ndarray) -> np.ndarray:
-    return mask.sum(axis=1) > 0
+def _arrays(labelling: Labelling, n_rows: int) -> dict[str, Matrix]:
+    if not isinstance(labelling, Labelling):
+        raise InputError(f"a model's label must return a dmvc.Labelling, not {type(labelling)}")
+    arrays = labelling.arrays()
+    for name, rows in arrays.items():
+        if np.shape(rows)[:1] != (n_rows,):
+            raise InputError(f"the method's {name} has shape {np.shape(rows)} for {n_rows} samples")
+        convert = sparse.csr_array if sparse.issparse(rows) else np.asarray
+        arrays[name] = convert(rows, dtype=np.int32 if name == "labels" else np.float32)
+    return arrays
 
 
-def _new_rows(
-    predictor: Predictor, views: list[Matrix], mask: np.ndarray, batch: np.ndarray, own: np.ndarray
-) -> tuple[sparse.csr_array | None, sparse.csr_array]:
-    """Return the rows of the input graph, if the confidence needs them, and of the model's."""
-    columns, model = predictor.columns, predictor.model
-    arguments = (columns, columns.prepare(views, mask, batch), mask, own)
-    if predictor.unsharpened:
-        return model.graphs(*arguments)  # type: ignore[attr-defined]
-    return None, model.affinity(*arguments)
+def _field(rows: Matrix) -> Field:
+    return Field([int(size) for size in rows.shape[1:]], rows.dtype.name, sparse.issparse(rows))
 
 
-def _labelled(
-    predictor: Predictor,
-    first: sparse.csr_array | None,
-    S: sparse.csr_array,
-    own: np.ndarray,
-    usable: np.ndarray,
-) -> dict[str, Matrix]:
-    """Label the usable rows, whose graph rows are S. The others get -1 and zeros."""
-    F = predictor.model.embed(S, own[usable])
-    labels, confidence = np.full(len(usable), -1, np.int32), np.zeros(len(usable), np.float32)
-    labels[usable], confidence[usable] = assign(F, predictor.centres)
-    if predictor.unsharpened and first is not None:
-        F_first = predictor.unsharpened.embedding.of_rows(first, own[usable])
-        before = support(F_first, predictor.unsharpened.centres, labels[usable])
-        confidence[usable] = np.sqrt(confidence[usable] * before)
-    return {"F": spread_rows(F, usable), "labels": labels, "confidence": confidence}
+def _no_rows(field: Field) -> Matrix:
+    rows = np.zeros((0, *field.row_shape), field.dtype)
+    return sparse.csr_array(rows) if field.sparse else rows

@@ -1,7 +1,9 @@
-"""The methods by name."""
+"""The methods by name: dmvc's own, and subclasses of its base."""
 
 import inspect
-from importlib import import_module
+import pkgutil
+from collections.abc import Iterator
+from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
 from dmvc.errors import InputError
@@ -9,22 +11,68 @@ from dmvc.errors import InputError
 if TYPE_CHECKING:
     from dmvc.methods.base import MultiViewClustering
 
-_CLASSES = {"tcgl": "TCGL", "ciscal": "CISCAL"}
+_CLASSES = {"tcgl": "dmvc:TCGL", "ciscal": "dmvc:CISCAL"}
 METHODS = tuple(f"{name}{form}" for name in _CLASSES for form in ("", "-paper"))
-
-
-def estimator_class(name: str) -> type["MultiViewClustering"]:
-    """Return the class of a method."""
-    if name not in METHODS:
-        raise InputError(f"there is no method {name!r}; choose from {', '.join(METHODS)}")
-    family = name.removesuffix("-paper")
-    return getattr(import_module(f"dmvc.methods.{family}.estimator"), _CLASSES[family])
+#: An installed package lists its methods' classes under this group of entry points.
+ENTRY_POINTS = "dmvc.methods"
 
 
 def make_estimator(name: str, /, **parameters: Any) -> "MultiViewClustering":
-    """Return the estimator of a method, and refuse parameters that it does not have."""
-    kind: Any = estimator_class(name)
+    """Return the estimator that a name, an entry point or an import path stands for."""
+    from dmvc.methods.base import MultiViewClustering
+
+    paths = (
+        {each.name: each.value for each in entry_points(group=ENTRY_POINTS)}
+        if name not in METHODS
+        else _CLASSES
+    )
+    paper = name in METHODS and name.endswith("-paper")
+    path = paths.get(name.removesuffix("-paper") if paper else name, name)
+    if not {".", ":"} & set(path):
+        choices = ", ".join([*METHODS, *paths])
+        raise InputError(
+            f"there is no method {name!r}; choose from {choices}, or give module:Class"
+        )
+    try:
+        kind = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot import {path} ({error}); put it on PYTHONPATH") from error
+    if not (inspect.isclass(kind) and issubclass(kind, MultiViewClustering)):
+        raise InputError(f"{path} is no subclass of dmvc.MultiViewClustering")
     known = inspect.signature(kind).parameters
     if unknown := [key for key in parameters if key not in known]:
         raise InputError(f"{name} has no parameter {unknown[0]!r}; it has {', '.join(known)}")
-    return kind.paper(**parameters) if name.endswith("-paper") else kind(**parameters)
+    return kind.paper(**parameters) if paper else kind(**parameters)  # type: ignore[attr-defined]
+
+
+def method_name(kind: type) -> str:
+    """Return what a class is called in saved models: its name here, or its import path."""
+    own = {pkgutil.resolve_name(path): name for name, path in _CLASSES.items()}
+    return own.get(kind, f"{kind.__module__}:{kind.__qualname__}")
+
+
+def saved_class(name: str) -> type["MultiViewClustering"]:
+    """Return a saved model's class. A name in a file is never imported: that would run code."""
+    from dmvc.methods.base import MultiViewClustering
+
+    if name in _CLASSES:
+        return pkgutil.resolve_name(_CLASSES[name])
+    for each in entry_points(group=ENTRY_POINTS):
+        if each.value == name:
+            return each.load()
+    known = list(_subclasses(MultiViewClustering))
+    # A class that was saved from a script has the module __main__, and release 1 kept no module.
+    alike = [kind for kind in known if kind.__qualname__.lower() == name.split(":")[-1].lower()]
+    alike = [kind for kind in alike if not kind.__module__.startswith("dmvc.")]
+    if found := [kind for kind in known if method_name(kind) == name] or alike:
+        return found[-1]
+    raise InputError(
+        f"the model is of the class {name}: import that first, or install it with an entry point "
+        f"in the group {ENTRY_POINTS!r}"
+    )
+
+
+def _subclasses(kind: Any) -> Iterator[Any]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _subclasses(child)

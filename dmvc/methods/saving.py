@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +15,24 @@ from dmvc.data.matrices import Matrix
 from dmvc.data.stored import open_view, write_pieces
 from dmvc.data.views import is_sparse, iter_pieces
 from dmvc.errors import InputError
-from dmvc.graph.anchors import Anchors
 from dmvc.methods.base import MultiViewClustering
-from dmvc.methods.labelling import InputEmbedding, Predictor
-from dmvc.methods.registry import estimator_class
-from dmvc.methods.schema import Schema
+from dmvc.methods.fitting import LARGE_ATTRIBUTES
+from dmvc.methods.migration import from_format_1
+from dmvc.methods.predictor import Predictor
+from dmvc.methods.registry import method_name, saved_class
+from dmvc.preprocessing.prepared import Preprocessing
+from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Shape
 from dmvc.runtime.memmap import join_dense, join_sparse, release_pages
 from dmvc.runtime.safe_files import atomic_folder
 from dmvc.runtime.serialization import pack, unpack
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 #: Names how rows are prepared and linked. A change in what the stored values mean gets a new
 #: number, and the old arithmetic stays for old models.
 RECIPE = {"preparation": 1, "graph": 1}
 
-#: Fitted attributes that grow with n x something, and are streamed.
-_LARGE = ("embedding_", "affinity_")
+_PARTS = {"schema": Schema, "shape": Shape, "preprocessing": Preprocessing, "cluster_numbers": Any}
 _MOST_LOADED_BYTES = 2**27
 _CHUNK_CELLS = 2**20
 
@@ -40,16 +42,18 @@ def save_model(model: MultiViewClustering, path: Path, overwrite: bool) -> None:
     if path.exists() and not (overwrite and (path / "zarr.json").exists()):
         remedy = "it is no saved model" if overwrite else "pass overwrite=True to replace it"
         raise InputError(f"{path} exists already; {remedy}")
-    fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k not in _LARGE}
-    predictor = model._predictor
-    parts = vars(predictor) | {"schema": model._schema, "shape": model._shape, "fitted": fitted}
+    fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k not in LARGE_ATTRIBUTES}
+    parts = {name: getattr(model.predictor, name) for name in (*_PARTS, "model")} | {
+        "fitted": fitted
+    }
+    large = [name for name in LARGE_ATTRIBUTES if getattr(model, name) is not None]
     arrays: dict[str, np.ndarray] = {}
     tree = pack(parts, arrays)
     with atomic_folder(path) as folder:
         group = zarr.open_group(folder, mode="w")
         for name, array in arrays.items():
             _write_array(group, name, array)
-        for name in _LARGE:
+        for name in large:
             matrix = getattr(model, name)
             pieces = _released_pieces(matrix)
             write_pieces(group, name, pieces, matrix.shape[1], matrix.dtype, is_sparse(matrix))
@@ -57,9 +61,10 @@ def save_model(model: MultiViewClustering, path: Path, overwrite: bool) -> None:
             "format": MODEL_FORMAT,
             "written_by": __version__,
             "recipe": RECIPE,
-            "method": type(model).__name__.lower(),
-            "parameters": model._result_parameters(),
-            "data_digest": model._data_digest,
+            "method": method_name(type(model)),
+            "parameters": model.result_parameters(),
+            "data_digest": model.predictor.data_digest,
+            "large": large,
             "parts": tree,
         }
 
@@ -76,7 +81,7 @@ def load_model(path: str | os.PathLike, *, samples: bool = True) -> MultiViewClu
 
     Returns
     -------
-    TCGL or CISCAL
+    MultiViewClustering
         The fitted estimator. Where work runs is not saved: those parameters have their defaults.
     """
     folder = Path(path) / "model.zarr" if (Path(path) / "model.zarr").exists() else Path(path)
@@ -88,19 +93,18 @@ def load_model(path: str | os.PathLike, *, samples: bool = True) -> MultiViewClu
     if about["format"] > MODEL_FORMAT or any(about["recipe"][k] > RECIPE[k] for k in RECIPE):
         raise InputError(f"{path} was written by dmvc {about['written_by']}: upgrade to read it")
 
-    def part(kind: Any, name: str) -> Any:
-        return unpack(kind, about["parts"][name], lambda key: _read_array(group, key))
-
-    model = estimator_class(about["method"])(**about["parameters"])
+    model = saved_class(about["method"])(**about["parameters"])
     try:
-        model.__dict__.update(part(dict, "fitted"))
-        model._schema, model._shape = part(Schema, "schema"), part(Shape, "shape")
-        learned = part(model._model_type, "model")
-        columns, first = part(Anchors, "columns"), part(InputEmbedding, "unsharpened")
-        model._predictor = Predictor(columns, learned, part(Any, "centres"), first)
-        model._data_digest = about["data_digest"]
-        for name in _LARGE if samples else ():
-            setattr(model, name, _read_large(group, name))
+        parts = unpack(dict, about["parts"], read := partial(_read_array, group))
+        parts = from_format_1(parts) if about["format"] == 1 else parts
+        kinds = _PARTS | {"model": model.model_type}
+        learned = {name: unpack(kind, parts[name], read) for name, kind in kinds.items()}
+        model.__dict__.update(
+            parts["fitted"], predictor=Predictor(**learned, data_digest=about["data_digest"])
+        )
+        for name in LARGE_ATTRIBUTES if samples else ():
+            stored = name in about.get("large", LARGE_ATTRIBUTES)
+            setattr(model, name, _read_large(group, name) if stored else None)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"the model in {folder} is damaged: {error}") from error
     return model

@@ -6,14 +6,17 @@ true cluster is cut up. The score is their product. The eigengap is sharp for cl
 erratic otherwise, so it is reported, and picks among large numbers that lie close together.
 """
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.cluster.vq import kmeans2
 
-from dmvc.data.matrices import unit_rows
+from dmvc.data.matrices import membership, unit_rows
 from dmvc.partition.assignment import assign
 from dmvc.partition.eigen import leading_eigenpairs
+from dmvc.partition.kmeans import pivot_rows
 
 #: Every number up to this one is a candidate. Past it, one is taken from each band of 10%.
 _EVERY_UP_TO, _BAND = 30, 1.1
@@ -65,13 +68,10 @@ def _thinned(candidates: Sequence[int], gaps: np.ndarray) -> list[int]:
 
 def _measure(W: sparse.csr_array, vectors: np.ndarray) -> tuple[float, float]:
     """Cluster by k eigenvectors, and return the mean confidence and the modularity."""
-    (n, k), F = vectors.shape, unit_rows(vectors.copy())
-    # Pivoting picks one sample from each cluster, so k-means needs no random starts.
-    centres = F[linalg.qr(vectors.T, mode="r", pivoting=True)[1][:k]]
-    for _ in range(_LLOYD_STEPS):
-        labels = (F @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
-        members = sparse.csr_array((np.ones(n), (labels, np.arange(n))), shape=(k, n))
-        centres = members @ F / np.maximum(members.sum(axis=1), 1)[:, None]
+    F = unit_rows(vectors.copy())
+    with warnings.catch_warnings(action="ignore"):  # a candidate may leave a cluster empty
+        centres, labels = kmeans2(F, F[pivot_rows(vectors)], _LLOYD_STEPS, minit="matrix")
+    members = membership(labels, len(centres))
     between = (members @ W @ members.T).toarray() / W.sum()
     modularity = np.trace(between) - (between.sum(axis=1) ** 2).sum()
     return float(assign(F, centres)[1].mean()), float(modularity)

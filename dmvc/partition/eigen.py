@@ -1,8 +1,11 @@
 """Leading eigenpairs of a symmetric operator that multiplies blocks of vectors."""
 
+import warnings
 from collections.abc import Callable
 
 import numpy as np
+
+from dmvc.errors import DataWarning
 
 _DENSE_SIZE = 256
 _MOST_ROUNDS = 40
@@ -54,6 +57,9 @@ def leading_eigenpairs(
         if residuals.max() <= tolerance * values[0]:
             break
         X = _filtered(multiply, vectors, AX, lowest, values, degree)
+    else:
+        message = f"the eigensolver stopped after {_MOST_ROUNDS} rounds, short of its tolerance"
+        warnings.warn(message, DataWarning, stacklevel=2)
     return values, _signed(vectors)
 
 

@@ -7,67 +7,65 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.compiled import kernel
-from dmvc.data.matrices import unit_rows
+from dmvc.data.matrices import csr_parts, unit_rows
 from dmvc.partition.eigen import leading_eigenpairs
+from dmvc.runtime.serialization import stored_as
 
 
+@stored_as("anchors projector")
 @dataclass(frozen=True)
 class Embedding:
     """What embeds any row of a graph, one row at a time."""
 
-    #: The embedding of the columns' own samples.
-    columns: np.ndarray
-    #: A row's embedding is its product with this. None when every sample is a column.
+    #: The embedding of the anchors.
+    anchors: np.ndarray
+    #: A row's embedding is its product with this. None when every sample is an anchor.
     projector: np.ndarray | None
 
-    def of_rows(self, S: sparse.csr_array, own: np.ndarray) -> np.ndarray:
-        """Return the unit embedding of graph rows whose own columns are `own`, or -1."""
+    def of_rows(self, S: sparse.csr_array, anchor_index: np.ndarray) -> np.ndarray:
+        """Return the unit embedding of graph rows, given the anchor that each is, or -1."""
         if self.projector is not None:
             return unit_rows(S @ self.projector)
-        F = self.columns[own]
-        if (new := own < 0).any():
-            F[new] = unit_rows(S[new] @ self.columns)
+        F = self.anchors[anchor_index]
+        if (new := anchor_index < 0).any():
+            F[new] = unit_rows(S[new] @ self.anchors)
         return F
-
-    def reordered(self, order: np.ndarray) -> "Embedding":
-        """Return the embedding of the same graph with its columns in this order."""
-        projector = None if self.projector is None else self.projector[order]
-        return Embedding(self.columns[order], projector)
 
 
 @dataclass(frozen=True)
 class Spectrum:
-    """Leading eigenvalues of a normalised graph, and vectors to start the next solve from."""
+    """A graph's embedding, and its eigenvectors, from which the next solve can start."""
 
-    values: np.ndarray
+    embedding: Embedding
     vectors: np.ndarray
+
+    def reordered(self, order: np.ndarray) -> "Spectrum":
+        """Return the spectrum of the same graph with its anchors in this order."""
+        anchors, projector = self.embedding.anchors, self.embedding.projector
+        embedding = Embedding(anchors[order], None if projector is None else projector[order])
+        return Spectrum(embedding, self.vectors[order])
 
 
 def embed_square(
     multiply: Callable[[np.ndarray], np.ndarray],
-    column_sums: np.ndarray,
-    row_sums: np.ndarray,
+    degrees: np.ndarray,
     n_clusters: int,
-    start: np.ndarray | None,
+    start: np.ndarray | None = None,
     rough: bool = False,
-) -> tuple[Embedding, Spectrum]:
-    """Embed a square graph S, given `multiply`, which applies ``S + S'``.
+) -> Spectrum:
+    """Embed a square graph S by the eigenvectors of D^-1/2 W D^-1/2, where W = (S + S') / 2.
 
-    A `rough` embedding takes fewer products, and is good enough to guide the next iteration.
+    `multiply` applies ``S + S'``, and `degrees` are W's. A `rough` embedding takes fewer products,
+    and is good enough to guide the next iteration.
     """
-    root = _inverse_root((column_sums + row_sums) / 2)[:, None]
+    root = _inverse_root(degrees)[:, None]
     half_root, effort = root / 2, (2e-2, 6) if rough else (3e-3, 8)
     values, vectors = leading_eigenpairs(
-        lambda X: half_root * multiply(root * X),
-        len(root),
-        2 * n_clusters + 2,
-        -1.0,
-        start,
-        *effort,
+        lambda X: half_root * multiply(root * X), len(root), 2 * n_clusters + 2, -1, start, *effort
     )
     weights = _eigenvector_weights(values, n_clusters)
     F = unit_rows(vectors[:, : len(weights)] * weights).astype(np.float32)
-    return Embedding(F, None), Spectrum(values, vectors)
+    return Spectrum(Embedding(F, None), vectors)
 
 
 def embed_anchored(
@@ -76,8 +74,11 @@ def embed_anchored(
     anchor_rows: sparse.csr_array,
     n_clusters: int,
     start: np.ndarray | None,
-) -> tuple[Embedding, Spectrum]:
-    """Embed an n x m graph S from the upper triangle of ``S'S`` and the anchors' rows of S."""
+) -> Spectrum:
+    """Embed an n x m graph S by the left singular vectors of S D^-1/2, where D has its column sums.
+
+    `gram` is the upper triangle of ``S'S``, and `anchor_rows` the anchors' anchor_index rows of S.
+    """
     root = _inverse_root(column_sums)[:, None]
     normalised = (gram + np.triu(gram, 1).T) * root * root.T
     values, vectors = leading_eigenpairs(
@@ -86,7 +87,23 @@ def embed_anchored(
     weights = _eigenvector_weights(values, n_clusters)
     lengths = np.sqrt(np.maximum(values[: len(weights)], 1e-30))
     projector = (root * vectors[:, : len(weights)] * (weights / lengths)).astype(np.float32)
-    return Embedding(unit_rows(anchor_rows @ projector), projector), Spectrum(values, vectors)
+    return Spectrum(Embedding(unit_rows(anchor_rows @ projector), projector), vectors)
+
+
+def symmetric_product(S: sparse.csr_array, anchor_index: np.ndarray, X: np.ndarray) -> np.ndarray:
+    """Return some rows' share of ``(S + S') X``, given the anchor that each of them is."""
+    product = np.zeros(X.shape)
+    _add_symmetric_product(csr_parts(S), anchor_index, np.ascontiguousarray(X), product)
+    return product
+
+
+def upper_gram(S: sparse.csr_array) -> np.ndarray:
+    """Return the upper triangle of ``S'S`` in float64, for rows with sorted columns."""
+    # Rows of one cluster add to the same part of the sum, which then stays in the cache.
+    order = np.argsort(np.append(S.indices, 0)[(S.indptr[:-1] + S.indptr[1:]) // 2])
+    gram = np.zeros((S.shape[1],) * 2)
+    _add_upper_gram(csr_parts(S), order, np.zeros(len(gram)), gram)
+    return gram
 
 
 def _inverse_root(degrees: np.ndarray) -> np.ndarray:
@@ -109,35 +126,28 @@ def _eigenvector_weights(values: np.ndarray, n_clusters: int) -> np.ndarray:
 
 
 @kernel
-def add_symmetric_product(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    values: np.ndarray,
-    own: np.ndarray,
-    X: np.ndarray,
-    out: np.ndarray,
+def _add_symmetric_product(
+    S: tuple, anchor_index: np.ndarray, X: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add to `out` the share of ``(S + S') X`` of the CSR rows whose own columns are `own`."""
+    indptr, indices, values = S
     width = X.shape[1]
     total, mine = np.empty(width), np.empty(width)
-    for i in range(len(own)):
+    for i in range(len(anchor_index)):
         for p in range(width):
-            total[p], mine[p] = 0, X[own[i], p]
+            total[p], mine[p] = 0, X[anchor_index[i], p]
         for at in range(indptr[i], indptr[i + 1]):
             j, value = np.uint32(indices[np.uint32(at)]), np.float64(values[np.uint32(at)])
             for p in range(width):
                 total[p] += value * X[j, p]
                 out[j, p] += value * mine[p]
         for p in range(width):
-            out[own[i], p] += total[p]
+            out[anchor_index[i], p] += total[p]
 
 
 @kernel
-def upper_gram(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, m: int) -> np.ndarray:
-    """Return the upper triangle of ``S'S`` in float64, for CSR rows with sorted columns."""
-    gram, row = np.zeros((m, m)), np.zeros(m)
-    # Rows of one cluster add to the same part of the sum, which then stays in the cache.
-    for i in np.argsort(np.append(indices, 0)[(indptr[:-1] + indptr[1:]) // 2]):
+def _add_upper_gram(S: tuple, order: np.ndarray, row: np.ndarray, gram: np.ndarray) -> None:
+    indptr, indices, values = S
+    for i in order:
         columns = indices[indptr[i] : indptr[i + 1]]
         weights = values[indptr[i] : indptr[i + 1]]
         for p in range(len(columns)):
@@ -156,4 +166,3 @@ def upper_gram(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, m: i
                     gram[j, np.uint32(later[q])] += value * later_weights[q]
         for p in range(len(columns)):
             row[columns[p]] = 0
-    return gram

@@ -1,96 +1,66 @@
 """Embed a stored graph: what each task adds up, and what the driver makes of the sum."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from dmvc.data.views import stack_rows
-from dmvc.graph.sample import FitSample, rows_by_place
+from dmvc.graph.sample import FitSample, rows_by_index
 from dmvc.partition.spectral import (
-    Embedding,
-    add_symmetric_product,
+    Spectrum,
     embed_anchored,
     embed_square,
+    symmetric_product,
     upper_gram,
 )
-from dmvc.runtime.engine import Engine, PartialSums
-from dmvc.runtime.sources import ArraySource, Source
+from dmvc.runtime.engine import PartialSums
 from dmvc.runtime.stores import ArrayGroup
 
 
-@dataclass(frozen=True)
-class Embedded:
-    """A graph's embedding, that of the watched rows, and vectors to start the next solve from."""
-
-    embedding: Embedding
-    watched: np.ndarray
-    eigenvalues: np.ndarray
-    eigenvectors: np.ndarray
-
-    def reordered(self, order: np.ndarray) -> "Embedded":
-        """Return the same for the graph with its columns in this order."""
-        embedding = self.embedding.reordered(order)
-        return Embedded(embedding, self.watched, self.eigenvalues, self.eigenvectors[order])
-
-
-def graph_tally(S: sparse.csr_array, watch: np.ndarray, square: bool) -> PartialSums:
-    """Return a block's share of what `embed` needs. The rows of S have sorted columns."""
-    tally: PartialSums = {
-        "entries": S.nnz,
-        "column_sums": np.bincount(S.indices, S.data, S.shape[1]),
-    }
+def graph_sums(S: sparse.csr_array, subsample_index: np.ndarray, square: bool) -> PartialSums:
+    """Return a block's share of what `embed_stored` needs. The rows of S have sorted columns."""
+    sums = {"entries": S.nnz, "column_sums": np.bincount(S.indices, S.data, S.shape[1])}
     if square:
-        return tally | {"row_sums": [S @ np.ones(S.shape[1])]}
-    gram = upper_gram(S.indptr, S.indices, S.data, S.shape[1])
-    return tally | {"graph_gram": gram, "watched_rows": [S[watch >= 0]]}
+        return sums | {"row_sums": [S @ np.ones(S.shape[1])]}
+    return sums | {"graph_gram": upper_gram(S), "subsample": [S[subsample_index >= 0]]}
 
 
-def embed(
-    engine: Engine,
-    survey: FitSample,
+def embed_stored(
+    sample: FitSample,
     group: ArrayGroup,
-    own: np.ndarray,
-    tally: PartialSums,
+    sums: PartialSums,
     start: np.ndarray | None = None,
     rough: bool = False,
-) -> Embedded:
-    """Embed the field "S" of a group, given the sum of its blocks' `graph_tally`.
+) -> tuple[Spectrum, np.ndarray]:
+    """Embed the field "S" of a group, and return its spectrum and the subsample's embedding.
 
-    `own` is each row's own column in S, and `start` the eigenvectors of a similar graph.
+    `sums` is the total of its blocks' `graph_sums`, and `start` a similar graph's eigenvectors.
     """
-    c, watched = survey.shape.n_clusters, survey.watched
-    if "row_sums" in tally:
-        multiply = _symmetric_operator(engine, group, own, tally["entries"])
-        row_sums = np.concatenate(tally["row_sums"])[rows_by_place(own)]
-        embedding, spectrum = embed_square(
-            multiply, tally["column_sums"], row_sums, c, start, rough
-        )
-        F = embedding.columns[own[watched]]
-    else:
-        S = stack_rows(tally["watched_rows"])
-        in_row_order = np.sort(watched)
-        anchor_rows = S[rows_by_place(own[in_row_order])]
-        embedding, spectrum = embed_anchored(
-            tally["graph_gram"], tally["column_sums"], anchor_rows, c, start
-        )
-        F = embedding.of_rows(S, own[in_row_order])[np.searchsorted(in_row_order, watched)]
-    return Embedded(embedding, F, spectrum.values, spectrum.vectors)
+    c, index, subsample = sample.n_clusters, sample.anchor_index, sample.subsample
+    if "row_sums" in sums:
+        multiply = _symmetric_operator(sample, group, sums["entries"])
+        degrees = (sums["column_sums"] + np.concatenate(sums["row_sums"])[rows_by_index(index)]) / 2
+        spectrum = embed_square(multiply, degrees, c, start, rough)
+        return spectrum, spectrum.embedding.anchors[index[subsample]]
+    S, ascending = stack_rows(sums["subsample"]), np.sort(subsample)
+    anchor_rows = S[rows_by_index(index[ascending])]
+    spectrum = embed_anchored(sums["graph_gram"], sums["column_sums"], anchor_rows, c, start)
+    F = spectrum.embedding.of_rows(S, index[ascending])
+    return spectrum, F[np.searchsorted(ascending, subsample)]
 
 
 def _symmetric_operator(
-    engine: Engine, group: ArrayGroup, own: np.ndarray, entries: int
+    sample: FitSample, group: ArrayGroup, entries: int
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return X -> (S + S') X: from a copy of S on the driver if it fits, else as a pass."""
+    engine = sample.engine
     if 16 * entries <= engine.spare_bytes:
         S = stack_rows(list(engine.blocks(group, "S")))
-        return lambda X: _product(X, S, own)[1]["product"]
-    reads: dict[str, Source] = {"S": engine.field(group, "S"), "own": ArraySource(own)}
-    return lambda X: engine.run("embedding", _product, X, range(len(own)), reads)["product"]
+        return lambda X: symmetric_product(S, sample.anchor_index, X)
+    reads = sample.sources("anchor_index") | {"S": engine.field(group, "S")}
+    return lambda X: engine.run("embedding", _product, X, range(group.n_rows), reads)["product"]
 
 
-def _product(X: np.ndarray, S: sparse.csr_array, own: np.ndarray) -> tuple[dict, PartialSums]:
-    product = np.zeros(X.shape)
-    add_symmetric_product(S.indptr, S.indices, S.data, own, np.ascontiguousarray(X), product)
-    return {}, {"product": product}
+def _product(X: np.ndarray, S: sparse.csr_array, anchor_index: np.ndarray) -> tuple[dict, dict]:
+    return {}, {"product": symmetric_product(S, anchor_index, X)}

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.data.matrices import Matrix, scale_rows, to_dense, unit_rows
+from dmvc.runtime.serialization import stored_as
 
 PREPARATIONS = ("auto", "continuous", "components", "counts", "tfidf", "binary", "none")
 #: The preparations that centre a view, which makes it dense.
@@ -23,6 +24,7 @@ def _nothing() -> np.ndarray:
     return np.zeros(0)
 
 
+@stored_as("kind varying fill selected keeps_sparse depth low high centres factors nuisance")
 @dataclass(frozen=True)
 class Preparation:
     """What was learned about one view. Arrays after `fill` cover the `selected` columns only."""
@@ -78,11 +80,11 @@ class Preparation:
 
 
 def damp(rows: Matrix, directions: np.ndarray) -> Matrix:
-    """Take ``B'B x`` from each unit row x, in place, and scale it to length 1 again."""
+    """Take ``B'B x`` from each unit row x, and scale it to length 1 again."""
     if not len(directions):
         return rows
-    rows -= (rows @ directions.T) @ directions
-    return unit_rows(rows)
+    damped = (rows @ directions.T) @ directions
+    return unit_rows(np.subtract(rows, damped, out=damped))
 
 
 def varying_columns(rows: Matrix) -> np.ndarray:

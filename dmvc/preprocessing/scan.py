@@ -9,11 +9,12 @@ import numpy as np
 from dmvc.data.checks import observed_rows
 from dmvc.data.dataset import Dataset
 from dmvc.data.matrices import Matrix
-from dmvc.data.views import View, is_sparse
+from dmvc.data.views import View, is_sparse, stack_rows
 from dmvc.errors import DataWarning
 from dmvc.preprocessing.hashing import hash_rows, seeded_priority
+from dmvc.preprocessing.prepared import RawRows
 from dmvc.runtime.engine import Engine, PartialSums
-from dmvc.runtime.sources import ArraySource, Source, ViewSource
+from dmvc.runtime.sources import ArraySource, Combined, Source, ViewSource
 from dmvc.runtime.staging import stage_views
 
 
@@ -32,28 +33,34 @@ class InputScan:
     batch: np.ndarray
 
     def only(self, used: list[int]) -> "InputScan":
-        """Return the census of some of the views."""
+        """Return the scan of some of the views."""
         if len(used) == len(self.views):
             return self
         names, views = ([items[v] for v in used] for items in (self.names, self.views))
         mask, hashes = (np.take(each, used, axis=1) for each in (self.mask, self.view_hashes))
         return replace(self, names=names, views=views, mask=mask, view_hashes=hashes)
 
-    def hashes(self) -> np.ndarray:
+    def hashes(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Return a hash per row, equal for rows that no solver could tell apart."""
-        return self.view_hashes.sum(axis=1) + seeded_priority(self.batch.astype(np.uint64), 0)
+        batch = seeded_priority(self.batch[rows].astype(np.uint64), 0)
+        return self.view_hashes[rows].sum(axis=1) + batch
 
     def digest(self) -> str:
         """Return a fingerprint of every value that a result can depend on, in row order."""
         return hashlib.sha256(self.hashes().data).hexdigest()
 
-    def sources(self, rows: np.ndarray, wanted: np.ndarray | None = None) -> dict[str, Source]:
-        """Return what a task needs to prepare these ascending rows: views, mask and batch."""
-        return {
-            "views": ViewSource(self.views, rows, self.shared, wanted),
-            "mask": ArraySource(self.mask[rows]),
-            "batch": ArraySource(self.batch[rows]),
-        }
+    def source(self, rows: np.ndarray) -> Source:
+        """Return the source of these ascending rows, which a task gets as `RawRows`."""
+        narrow = map(ArraySource, (self.mask[rows], self.batch[rows], self.hashes(rows)))
+        return Combined(RawRows, [ViewSource(self.views, rows, self.shared), *narrow])
+
+    def read(self, engine: Engine, rows: np.ndarray) -> RawRows:
+        """Bring distinct rows to the driver, in the order given."""
+        ascending, places = np.unique(rows, return_inverse=True)
+        reads = {"views": ViewSource(self.views, ascending, self.shared)}
+        blocks = engine.run("reading a sample", _keep, None, range(len(rows)), reads)["blocks"]
+        views = [stack_rows(list(parts))[places] for parts in zip(*blocks, strict=True)]
+        return RawRows(views, self.mask[rows], self.batch[rows], self.hashes(rows))
 
 
 def scan_input(engine: Engine, data: Dataset, batch: np.ndarray) -> InputScan:
@@ -66,13 +73,17 @@ def scan_input(engine: Engine, data: Dataset, batch: np.ndarray) -> InputScan:
     }
     if data.declared_mask is not None:
         reads["declared"] = ArraySource(data.declared_mask)
-    tally = engine.run("checking values", _scan, data.view_names, range(n), reads)
-    for name, count in zip(data.view_names, tally["empty_cells"], strict=True):
+    sums = engine.run("checking values", _scan, data.view_names, range(n), reads)
+    for name, count in zip(data.view_names, sums["empty_cells"], strict=True):
         if count:
             message = f"view {name!r} has {count} empty cells; each counts as its column's mean"
             warnings.warn(message, DataWarning, stacklevel=2)
-    mask, hashes = np.concatenate(tally["mask"]), np.concatenate(tally["hashes"])
+    mask, hashes = np.concatenate(sums["mask"]), np.concatenate(sums["hashes"])
     return InputScan(data.view_names, views, shared, mask, hashes, batch)
+
+
+def _keep(_: None, views: list[Matrix]) -> tuple[dict, PartialSums]:
+    return {}, {"blocks": [views]}
 
 
 def _scan(

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 from dmvc.data.views import View, is_sparse, row_bytes
 from dmvc.preprocessing.preparation import CENTRED, WIDEST_CENTRED
+from dmvc.runtime.planning import Needs
+from dmvc.runtime.serialization import stored_as
 
 #: The rows that statistics, anchors and cluster centres are taken from, when there are more.
-WATCHED_ROWS = 8192
+_SUBSAMPLE_ROWS = 8192
 _SAMPLE_BYTES = 2**27
-_CALIBRATING_ROWS, _CALIBRATING_CELLS = 800, 2**23
+_CALIBRATION_ROWS, _CALIBRATION_CELLS = 800, 2**23
 #: The driver's own arrays per input row (hashes, orders, labels), and more per row and view.
 _DRIVER_ROW_BYTES, _DRIVER_VIEW_BYTES = 72, 20
 
@@ -17,25 +19,26 @@ _DRIVER_ROW_BYTES, _DRIVER_VIEW_BYTES = 72, 20
 class Sampling:
     """The parameters that say which rows a method works on, and how it prepares them."""
 
-    n_clusters: int
-    #: A number, or None for every sample.
-    n_anchors: int | None
-    #: With up to this many distinct samples, every one is a column whatever `n_anchors` says.
-    all_up_to: int
-    min_anchor_views: int
-    max_fit_rows: int | None
     #: One of `PREPARATIONS` per view.
     preparations: list[str]
     max_features: int | None
     n_batches: int
-    #: Whether to clip outlying cells, and fit repeated rows once.
-    safeguards: bool
     seed: int
+    n_clusters: int = 2
+    #: A number, or None for every sample.
+    n_anchors: int | None = 1024
+    #: With up to this many distinct samples, every one is an anchor whatever `n_anchors` says.
+    all_up_to: int = 3000
+    min_anchor_views: int = 1
+    max_fit_rows: int | None = None
+    #: Whether to clip outlying cells, and fit repeated rows once.
+    safeguards: bool = True
     #: Whether to learn each view's weight, and its metric, before any graph is built.
-    weigh_views: bool = False
-    learn_metric: bool = False
+    weigh_views: bool = True
+    learn_metric: bool = True
 
 
+@stored_as("n_input n m n_views n_clusters raw_bytes prepared_bytes")
 @dataclass(frozen=True)
 class Shape:
     """A run's sizes."""
@@ -43,6 +46,7 @@ class Shape:
     n_input: int
     #: The rows that the solver works on.
     n: int
+    #: The anchors.
     m: int
     n_views: int
     n_clusters: int
@@ -51,19 +55,19 @@ class Shape:
     prepared_bytes: int
 
     @property
-    def watched(self) -> int:
-        """The rows whose embedding the driver follows."""
-        return min(self.n, max(WATCHED_ROWS, 8 * self.m))
+    def subsample_rows(self) -> int:
+        """The rows whose embedding the driver follows, and runs k-means on."""
+        return min(self.n, max(_SUBSAMPLE_ROWS, 8 * self.m))
 
     @property
-    def sample(self) -> int:
-        """The watched rows whose views the driver reads: fewer when the views are wide."""
-        return min(self.watched, max(_SAMPLE_BYTES // self.raw_bytes, 2 * self.m))
+    def sample_rows(self) -> int:
+        """The first of those, whose views the driver reads: fewer when the views are wide."""
+        return min(self.subsample_rows, max(_SAMPLE_BYTES // self.raw_bytes, 2 * self.m))
 
     @property
-    def calibrating(self) -> int:
-        """The rows of the sample whose every pair is compared, to learn weights and metrics."""
-        return min(self.sample, _CALIBRATING_ROWS, int((_CALIBRATING_CELLS / self.n_views) ** 0.5))
+    def calibration_bytes(self) -> int:
+        """The driver's peak while it learns the views' weights and metrics."""
+        return (4 * self.n_views + 24) * min(self.sample_rows, calibration_rows(self.n_views)) ** 2
 
     @property
     def reading_bytes(self) -> int:
@@ -71,23 +75,43 @@ class Shape:
         return 3 * self.raw_bytes + 3 * self.prepared_bytes
 
     @property
-    def column_bytes(self) -> int:
-        """The prepared views of the columns, which every process holds."""
+    def anchor_bytes(self) -> int:
+        """The prepared views of the anchors, which every process holds."""
         return self.m * self.prepared_bytes
 
     @property
-    def census_bytes(self) -> int:
+    def scan_bytes(self) -> int:
         """What the driver holds for all input rows."""
         return self.n_input * (_DRIVER_ROW_BYTES + _DRIVER_VIEW_BYTES * self.n_views)
 
     @property
     def driver_bytes(self) -> int:
-        """What the driver holds for the census and for its sample."""
-        return self.census_bytes + self.sample * (self.raw_bytes + 2 * self.prepared_bytes)
+        """What the driver holds for the input scan and for its sample."""
+        return self.scan_bytes + self.sample_rows * (self.raw_bytes + 2 * self.prepared_bytes)
+
+    def in_memory_needs(self) -> Needs:
+        """Predict the bytes of a method that holds its rows, and compares others with them all."""
+        held, similarities = self.n * self.prepared_bytes, self.n * (16 + 8 * self.n_views)
+        return Needs(
+            n_rows=self.n_input,
+            per_row=self.reading_bytes + similarities,
+            per_task=0,
+            shared=held,
+            driver=self.driver_bytes
+            + self.n * self.reading_bytes
+            + max(self.calibration_bytes, 128 * similarities),
+            state=self.n_input * 8 * (self.n_clusters + 2),
+            advice="lower max_fit_rows",
+        )
+
+
+def calibration_rows(n_views: int) -> int:
+    """Return how many rows have their every pair compared, to learn weights and metrics."""
+    return min(_CALIBRATION_ROWS, int((_CALIBRATION_CELLS / n_views) ** 0.5))
 
 
 def shape_of(views: list[View], sampling: Sampling, n_distinct: int | None = None) -> Shape:
-    """Return a run's sizes. Before the census, every row is taken to be distinct."""
+    """Return a run's sizes. Before the input scan, every row is taken to be distinct."""
     n_input = views[0].shape[0]
     n = min(n_distinct or n_input, sampling.max_fit_rows or n_input)
     m = n if n <= sampling.all_up_to else min(sampling.n_anchors or n, n)

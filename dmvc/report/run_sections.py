@@ -63,7 +63,7 @@ def _missing(run: Run) -> Parts:
 
 
 def _graph(run: Run) -> Parts:
-    if not hasattr(run.model, "corrections_"):
+    if run.model.affinity_ is not None and not hasattr(run.model, "corrections_"):
         caption = "Clear clusters are blocks on the diagonal, with little weight between them."
         figure = figures.consensus_graph(run.model)
         yield Chart("consensus-graph", figure, caption + run.sampling_note)
@@ -82,6 +82,8 @@ def _parts(run: Run) -> Parts:
 
 
 def _map(run: Run) -> Parts:
+    if run.model.embedding_ is None:
+        return
     caption = (
         "A t-SNE map of the embedding that was clustered. The solver shaped that embedding, and "
         "t-SNE widens gaps, so islands here are no proof that the data have clusters."

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from dmvc.data.matrices import Matrix
 from dmvc.runtime.checkpoints import Checkpoints
-from dmvc.runtime.executors import Executor
+from dmvc.runtime.executors import Executor, LocalExecutor
 from dmvc.runtime.sources import FieldSource, Held, Source
-from dmvc.runtime.stores import ArrayGroup, Field, Store
+from dmvc.runtime.stores import ArrayGroup, Field, MemoryStore, Store
 
 #: Small results of a task. Those of two blocks are joined key by key with ``+``, so arrays and
 #: numbers add up and lists grow in row order.
 PartialSums: TypeAlias = dict[str, Any]
-#: ``task(shared, **inputs)`` returns the block's arrays to store, by field, and a tally.
+#: ``task(shared, **inputs)`` returns the block's arrays to store, by field, and its partial sums.
 #: It may run twice, so it changes none of its arguments.
 Task: TypeAlias = Callable[..., tuple[dict[str, Matrix], PartialSums]]
 #: ``progress(stage, done, total)``
@@ -56,9 +55,9 @@ class Engine:
         self.store.create(group)
         return group
 
-    def field(self, group: ArrayGroup, name: str, among: np.ndarray | None = None) -> FieldSource:
+    def field(self, group: ArrayGroup, name: str) -> FieldSource:
         """Return one field of a group, for a later pass to read."""
-        return FieldSource(self.store, group, name, among)
+        return FieldSource(self.store, group, name)
 
     def drop(self, group: ArrayGroup, *fields: str) -> None:
         """Free these fields of a group, or all, once a later step is committed."""
@@ -80,7 +79,7 @@ class Engine:
         reads: Mapping[str, Source],
         writes: ArrayGroup | None = None,
     ) -> PartialSums:
-        """Run one pass over `rows`, and return the sum of its tallies.
+        """Run one pass over `rows`, and return the sum of its partial sums.
 
         Parameters
         ----------
@@ -115,16 +114,21 @@ class Engine:
         work = work or _Work(task, shared, None, None)
         total: PartialSums = {}
         self._report(label, 0, len(firsts))
-        for done, (tally, unwritten) in enumerate(self.executor.map(label, _run, work, jobs), 1):
+        for done, (sums, unwritten) in enumerate(self.executor.map(label, _run, work, jobs), 1):
             for start, arrays in unwritten:
                 self.store.write(writes, start, arrays)  # type: ignore[arg-type]
-            total = _joined(total, tally)
+            total = _joined(total, sums)
             self._report(label, done, len(firsts))
         return total
 
     def _report(self, label: str, done: int, total: int) -> None:
         if self.progress:
             self.progress(label, done, total)
+
+
+def local_engine() -> Engine:
+    """Return an engine that works in this thread and in memory."""
+    return Engine(LocalExecutor(1), MemoryStore())
 
 
 @cache
@@ -145,15 +149,15 @@ def _run(work: _Work, blocks: list[tuple[int, dict[str, Callable]]]) -> tuple[Pa
     total: PartialSums = {}
     unwritten = []
     for start, readers in blocks:
-        arrays, tally = work.task(work.shared, **{name: read() for name, read in readers.items()})
+        arrays, sums = work.task(work.shared, **{name: read() for name, read in readers.items()})
         if work.writes and work.store:
             work.store.write(work.writes, start, arrays)
         elif work.writes:
             unwritten.append((start, arrays))
         del arrays
-        total = _joined(total, tally)
+        total = _joined(total, sums)
     return total, unwritten
 
 
-def _joined(total: PartialSums, tally: PartialSums) -> PartialSums:
-    return total | {key: total[key] + part if key in total else part for key, part in tally.items()}
+def _joined(total: PartialSums, sums: PartialSums) -> PartialSums:
+    return total | {key: total[key] + part if key in total else part for key, part in sums.items()}

@@ -5,8 +5,6 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from dask.utils import format_bytes, parse_bytes
-
 from dmvc.errors import InputError, ResourceError
 
 #: Bytes that a task should handle at once when memory allows: enough to hide its fixed costs.
@@ -63,8 +61,17 @@ class Plan:
     threads: int
 
 
+def format_bytes(size: int) -> str:
+    """Return a size for a message."""
+    from dask import utils  # a small fit need not wait for Dask
+
+    return utils.format_bytes(size)
+
+
 def parse_memory(memory: str | float) -> int:
     """Return a budget such as ``"2GB"``, or a number of bytes, in bytes."""
+    from dask.utils import parse_bytes
+
     try:
         # Dask reads a unit with no number, and "", as one of that unit.
         budget = parse_bytes(memory) if any(map(str.isdigit, str(memory))) else 0

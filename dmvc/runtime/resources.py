@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 from dask.system import CPU_COUNT
-from dask.utils import format_bytes
 
 from dmvc.errors import InputError, ResourceError, RunError
+from dmvc.parameters import whole
 from dmvc.runtime.checkpoints import local_folder, open_checkpoints
 from dmvc.runtime.engine import Engine, Progress, thread_pools
 from dmvc.runtime.executors import DaskExecutor, LocalExecutor
-from dmvc.runtime.planning import Needs, Plan, check_disk, make_plan, parse_memory
-from dmvc.runtime.stores import MemoryStore, ZarrStore
+from dmvc.runtime.planning import Needs, Plan, check_disk, format_bytes, make_plan, parse_memory
+from dmvc.runtime.stores import MemoryStore
 from dmvc.runtime.visibility import shared_store, unreachable
 
 if TYPE_CHECKING:
@@ -52,6 +52,9 @@ def open_resources(
     executor: str, memory: str | int | None, n_threads: int | None
 ) -> Iterator[Resources]:
     """Connect to what the ``executor``, ``memory`` and ``n_threads`` parameters describe."""
+    if not isinstance(executor, str):
+        raise InputError("executor must be 'auto', 'local' or a scheduler's address")
+    n_threads = whole("n_threads", n_threads, 1, (None,))
     budget = None if memory is None else parse_memory(memory)
     with ExitStack() as stack:
         client, worker = None, None
@@ -112,6 +115,8 @@ def open_engine(
     with ExitStack() as stack:
         stack.enter_context(thread_pools().limit(limits=1))
         if store is not None or resources.client or not plan.fits_in_memory:
+            from dmvc.runtime.zarr_store import ZarrStore  # a fit in memory need not wait for zarr
+
             url = store or stack.enter_context(tempfile.TemporaryDirectory(prefix="dmvc-"))
             if (folder := local_folder(url)) is not None:
                 check_disk(needs, folder)

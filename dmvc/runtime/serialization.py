@@ -3,12 +3,28 @@
 import dataclasses
 from collections.abc import Callable
 from types import NoneType, UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 from scipy import sparse
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
+_STORED_KEYS: dict[type, list[str]] = {}
+_Class = TypeVar("_Class", bound=type)
+
+
+def stored_as(keys: str) -> Callable[[_Class], _Class]:
+    """Fix the keys that a dataclass has in saved models: one word per field, in their order.
+
+    Fields can then be renamed freely. A field that is added needs a key, and a default for the
+    models that lack it.
+    """
+
+    def register(kind: _Class) -> _Class:
+        _STORED_KEYS[kind] = keys.split()
+        return kind
+
+    return register
 
 
 def pack(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
@@ -17,10 +33,11 @@ def pack(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
         arrays[path] = value
         return {"$array": path}
     if sparse.issparse(value):
+        value = sparse.csr_array(value)
         arrays.update({f"{path}.{part}": getattr(value, part) for part in _SPARSE_PARTS})
         return {"$sparse": path, "shape": [int(size) for size in value.shape]}
     if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = {key: getattr(value, name) for key, name in _field_names(type(value)).items()}
     prefix = f"{path}." if path else ""
     if isinstance(value, dict):
         return {key: pack(item, arrays, prefix + key) for key, item in value.items()}
@@ -46,6 +63,11 @@ def unpack(kind: Any, node: Any, array: Callable[[str], np.ndarray]) -> Any:
         matrix.check_format()
         return matrix
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        hints = get_type_hints(kind)
-        return kind(**{key: unpack(hints[key], item, array) for key, item in node.items()})
+        hints, names = get_type_hints(kind), _field_names(kind)
+        return kind(**{names[k]: unpack(hints[names[k]], item, array) for k, item in node.items()})
     return {key: unpack(element, item, array) for key, item in node.items()}
+
+
+def _field_names(kind: type) -> dict[str, str]:
+    names = [field.name for field in dataclasses.fields(kind)]
+    return dict(zip(_STORED_KEYS.get(kind, names), names, strict=True))

@@ -36,12 +36,11 @@ class Held:
 
 @dataclass(frozen=True)
 class FieldSource:
-    """One field of a group. `among` lists the pass's rows that the group holds, if not all."""
+    """One field of a group."""
 
     store: Store
     group: ArrayGroup
     field: str
-    among: np.ndarray | None = None
 
     @property
     def shared(self) -> bool:
@@ -50,8 +49,6 @@ class FieldSource:
 
     def cut(self, start: int, stop: int) -> Callable[[], Matrix]:
         """Return a function that reads these rows."""
-        if self.among is not None:
-            start, stop = map(int, np.searchsorted(self.among, [start, stop]))
         return partial(read_range, self.store, self.group, self.field, start, stop)
 
 
@@ -59,7 +56,7 @@ class FieldSource:
 class ArraySource:
     """A narrow array with one entry per row, which the driver holds."""
 
-    values: np.ndarray
+    values: Any
     shared = True
 
     def cut(self, start: int, stop: int) -> Held:
@@ -68,23 +65,54 @@ class ArraySource:
 
 
 @dataclass(frozen=True)
-class ViewSource:
-    """The input's views, for a pass whose row i is input row ``rows[i]``, ascending.
+class Among:
+    """A source that holds only some of a pass's rows: its row i is row ``rows[i]``, ascending."""
 
-    Rows where `wanted` is False are not read.
-    """
+    source: Source
+    rows: np.ndarray
+
+    @property
+    def shared(self) -> bool:
+        """Whether workers can read the source."""
+        return self.source.shared
+
+    def cut(self, start: int, stop: int) -> Callable[[], Any]:
+        """Return a function that reads those of these rows that the source holds."""
+        return self.source.cut(*map(int, np.searchsorted(self.rows, [start, stop])))
+
+
+@dataclass(frozen=True)
+class Combined:
+    """Several sources of the same rows, which a task gets as ``combine(*parts)``."""
+
+    combine: Callable
+    sources: list[Source]
+
+    @property
+    def shared(self) -> bool:
+        """Whether workers can read all of them."""
+        return all(source.shared for source in self.sources)
+
+    def cut(self, start: int, stop: int) -> Callable[[], Any]:
+        """Return a function that reads these rows of each."""
+        return partial(_combined, self.combine, [each.cut(start, stop) for each in self.sources])
+
+
+@dataclass(frozen=True)
+class ViewSource:
+    """The input's views, for a pass whose row i is input row ``rows[i]``, ascending."""
 
     views: list[View]
     rows: np.ndarray
     shared: bool
-    wanted: np.ndarray | None = None
 
     def cut(self, start: int, stop: int) -> Callable[[], list[Matrix]]:
         """Return a function that reads these rows of every view."""
-        rows = self.rows[start:stop]
-        if self.wanted is not None:
-            rows = rows[self.wanted[start:stop]]
-        return partial(_take_from_each, self.views, rows)
+        return partial(_take_from_each, self.views, self.rows[start:stop])
+
+
+def _combined(combine: Callable, readers: list[Callable]) -> Any:
+    return combine(*(read() for read in readers))
 
 
 def _take_from_each(views: list[View], rows: np.ndarray) -> list[Matrix]:

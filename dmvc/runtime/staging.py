@@ -1,8 +1,5 @@
 """Put the input's views where tasks can read them by row block."""
 
-import zarr
-
-from dmvc.data.stored import open_view, write_view
 from dmvc.data.views import View, is_dask
 from dmvc.runtime.engine import Engine
 from dmvc.runtime.executors import DaskExecutor
@@ -26,6 +23,10 @@ def stage_views(engine: Engine, views: list[View]) -> tuple[list[View], bool]:
         return views, True
     if checkpoints is None:
         return [view.compute() if is_dask(view) else view for view in views], False
+    import zarr  # a fit in memory need not wait for it
+
+    from dmvc.data.stored import open_view, write_view
+
     checkpoints.clear_attempts("views")
     url, path = checkpoints.state_url, f"views@{checkpoints.owner}"
     staged = list(views)

@@ -1,6 +1,6 @@
 import pytest
 
-from dmvc.methods import base
+from dmvc.methods import fitting
 from dmvc.methods.ciscal import settings, square
 
 
@@ -11,6 +11,6 @@ def use_blocks(monkeypatch):
     def use(rows):
         monkeypatch.setattr(settings, "ONE_BLOCK_ROWS", 0)
         monkeypatch.setattr(square, "TILE_ROWS", 8)
-        monkeypatch.setattr(base, "adopt", lambda engine, _: setattr(engine, "block_rows", rows))
+        monkeypatch.setattr(fitting, "adopt", lambda engine, _: setattr(engine, "block_rows", rows))
 
     return use

@@ -6,7 +6,7 @@ import numpy as np
 
 from dmvc import CISCAL
 from dmvc.data.matrices import to_dense
-from dmvc.methods.ciscal.graph_term import adjacency, laplacian, link
+from dmvc.methods.ciscal.graph_term import adjacency, laplacian
 from dmvc.trials.masks import random_mask
 from tests.ciscal.reference import weight
 from tests.trials.toys import blobs
@@ -27,25 +27,25 @@ def planted(n=60, rate=0.0, noise=1.0, seed=0):
 def fit(data, n_clusters=3, **parameters):
     with warnings.catch_warnings():
         warnings.filterwarnings(
-            "ignore", "the clusters follow|the solver works on|the solver used up"
+            "ignore", "the clusters follow|the solver works on|the solver used up|.* has no effect"
         )
         return CISCAL(n_clusters, **({"n_threads": 1} | parameters)).fit(data)
 
 
 class Inside:
-    """A fitted model's problem and solution as dense float64 arrays, in the hubs' order."""
+    """A fitted model's problem and solution as dense float64 arrays, in the landmarks' order."""
 
     def __init__(self, fitted):
-        self.model, columns = fitted._predictor.model, fitted._predictor.columns
-        self.terms, self.rows = self.model.terms, columns.rows
-        self.mask = columns.present.T > 0
-        self.X = [to_dense(each).T for each in columns.features_t]
-        self.atoms = [to_dense(each).T for each in self.model.atoms.features_t]
-        observed = [x[has] for x, has in zip(self.X, self.mask.T, strict=True)]
-        own = np.arange(len(self.rows), dtype=np.int32)
-        self.links = link(self.model.graph, columns, observed, self.mask, own)
-        self.L = laplacian(adjacency(self.links, self.model.graph, self.model.graph.hops)).toarray()
-        places = np.searchsorted(fitted.anchor_indices_, self.rows[self.model.order])
+        self.model = model = fitted.predictor.model
+        landmarks, preprocessing = model.search.anchors, fitted.predictor.preprocessing
+        self.terms, self.rows = model.terms, landmarks.rows
+        self.mask = landmarks.present.T > 0
+        self.X = [to_dense(each).T for each in landmarks.features_t]
+        self.atoms = [to_dense(each).T for each in model.dictionary.features_t]
+        index = np.arange(len(self.rows), dtype=np.int32)
+        self.links = model.search.find(landmarks.as_samples(index, preprocessing), index)
+        self.L = laplacian(adjacency(self.links, model.search.binary, model.hops)).toarray()
+        places = np.searchsorted(fitted.anchor_indices_, self.rows[model.dictionary.landmarks])
         self.Z = fitted.affinity_.toarray()[self.rows][:, places].astype(float)
         self.e = fitted.corrections_[self.rows].astype(float)
 

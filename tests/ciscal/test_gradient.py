@@ -35,7 +35,7 @@ def check_corrections(inside, gradient, tolerance):
 def test_the_square_form_is_optimal(case, rate):
     model = fit(planted(rate=rate), **TIGHT | case)
     inside, tolerance = Inside(model), 0.01 if case.get("loss") == "feature" else 1e-3
-    C, terms, P = inside.Z, inside.terms, inside.model.guide.hubs
+    C, terms, P = inside.Z, inside.terms, inside.model.guide.landmarks
     in_C, in_e = inside.loss_gradients()
     costs = terms.gamma * 3 * (1 - P @ P.T)
     gradient = in_C + 2 * terms.beta * inside.L @ C + costs
@@ -57,7 +57,7 @@ def test_the_anchor_form_is_optimal(case, rate):
         B = B @ (np.eye(60) + inside.model.walk.toarray()) / 2
     L = np.diag(B.sum(axis=1)) - B / np.maximum(B.sum(axis=0), 1e-30) @ B.T
     in_Z, in_e = inside.loss_gradients()
-    costs = terms.gamma * 3 * (1 - unit_rows(B @ guide.hubs) @ guide.atoms.T)
+    costs = terms.gamma * 3 * (1 - unit_rows(B @ guide.landmarks) @ guide.atoms.T)
     assert Z.max() > 0.05
     gradient = in_Z + 2 * terms.beta * L @ Z + costs
     np.testing.assert_allclose(np.maximum(Z - gradient, 0), Z, atol=tolerance)

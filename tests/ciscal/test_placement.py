@@ -25,7 +25,7 @@ def assert_same(one, other, tolerance=0):
 @EVERY_FORM
 @pytest.mark.parametrize("loss", ["frobenius", "feature"])
 def test_the_block_size_changes_nothing(use_blocks, monkeypatch, form, loss):
-    monkeypatch.setattr(ciscal, "_HUBS", 80)
+    monkeypatch.setattr(ciscal, "_LANDMARKS", 80)
     data, parameters = planted(100, 0.3), form | {"loss": loss, "correction_weight": 0.2}
     whole = fit(data, **parameters)
     use_blocks(16)
@@ -37,7 +37,7 @@ def test_the_block_size_changes_nothing(use_blocks, monkeypatch, form, loss):
 
 @EVERY_FORM
 def test_the_order_of_the_rows_changes_nothing(monkeypatch, form):
-    monkeypatch.setattr(ciscal, "_HUBS", 80)
+    monkeypatch.setattr(ciscal, "_LANDMARKS", 80)
     data, order = planted(100, 0.3, noise=3), np.random.default_rng(0).permutation(100)
     given, shuffled = fit(data, **form), fit(data.take(order), **form)
     np.testing.assert_array_equal(given.labels_[order], shuffled.labels_)

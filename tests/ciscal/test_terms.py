@@ -3,13 +3,12 @@ import pytest
 from scipy import sparse
 
 from dmvc.methods.ciscal.graph_term import adjacency, walk_of
-from dmvc.methods.ciscal.settings import GraphSettings
 from dmvc.methods.ciscal.terms import adaptive_loss, adaptive_weight, fit_corrections, shrink
 from tests.ciscal.problems import Inside, fit, planted
 
 
 @pytest.mark.parametrize("sigma", [0.1, 1.0, 9.0])
-def test_the_weight_gives_a_parabola_that_touches_the_loss_from_above(sigma):
+def test_the_weight_gives_a_majoriser_that_touches_the_loss_from_above(sigma):
     r = np.linspace(0.01, 20, 200)
     slope = (adaptive_loss(r + 1e-6, sigma) - adaptive_loss(r - 1e-6, sigma)) / 2e-6
     np.testing.assert_allclose(2 * r * adaptive_weight(r, sigma), slope, rtol=1e-6)
@@ -53,16 +52,15 @@ def test_binary_links_are_the_nearest_observed_samples():
     inside = Inside(fit(planted(150, 0.3), graph="binary", fusion=0, n_neighbors=4, max_iter=1))
     for v, (x, has) in enumerate(zip(inside.X, inside.mask.T, strict=True)):
         cosine = np.where(has & ~np.eye(150, dtype=bool), x @ x.T, -2)
-        np.testing.assert_array_equal(inside.links.columns[has, v], np.argsort(-cosine)[has, :4])
+        np.testing.assert_array_equal(inside.links.indices[has, v], np.argsort(-cosine)[has, :4])
         np.testing.assert_array_equal(inside.links.weights[:, v].sum(axis=1), 4 * has)
 
 
 def test_hops_spread_the_same_weight_over_neighbours_of_neighbours():
     links = Inside(fit(planted(), n_neighbors=2, max_iter=1)).links
-    graph = GraphSettings(2, False, 0.5, 3)
     N, W = sum(links.view(v, 60) for v in range(3)).toarray(), walk_of(links).toarray()
     far = N @ (np.eye(60) + W + W @ W) / 3
-    A = adjacency(links, graph, 3)
+    A = adjacency(links, False, 3)
     np.testing.assert_allclose(A.toarray(), (far + far.T) / 2, atol=1e-6)
     assert A.sum() == pytest.approx(3 * 60)
     assert A.nnz > 2 * sparse.csr_array(N + N.T).nnz

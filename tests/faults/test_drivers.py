@@ -101,7 +101,7 @@ def test_a_second_run_is_kept_out_of_a_store_and_of_an_output_folder(launch, sma
     ("pattern", "content", "message"),
     [
         ("iteration-1@*/Z/c/0/0/0", None, "is gone"),
-        ("iteration-1@*/T/c/0/0/0", b"short", "cut short"),
+        ("iteration-1@*/T/c/0/0/0/0", b"short", "cut short"),
         ("iteration-1.npz", b"", "damaged"),
     ],
 )

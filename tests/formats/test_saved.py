@@ -53,7 +53,7 @@ def test_a_model_comes_back_whole_and_a_damaged_or_newer_one_is_refused(tmp_path
     for name in (name for name in vars(model) if name.endswith("_") and name != "affinity_"):
         np.testing.assert_equal(getattr(loaded, name), getattr(model, name), name)
 
-    shutil.rmtree(path / "centres/c")
+    shutil.rmtree(path / "model.centres/c")
     with pytest.raises(ValueError, match="damaged"):
         dmvc.load_model(path)
     about = json.loads((path / "zarr.json").read_text())

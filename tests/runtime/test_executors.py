@@ -10,7 +10,8 @@ from dmvc import RunError
 from dmvc.runtime.engine import Engine
 from dmvc.runtime.executors import DaskExecutor, LocalExecutor
 from dmvc.runtime.sources import ArraySource
-from dmvc.runtime.stores import Field, MemoryStore, ZarrStore
+from dmvc.runtime.stores import Field, MemoryStore
+from dmvc.runtime.zarr_store import ZarrStore
 
 
 @pytest.fixture(scope="module")

@@ -66,7 +66,7 @@ def test_the_disk_that_a_resumed_run_holds_already_counts_as_free(tmp_path, monk
 )
 def test_a_fit_is_refused_before_it_reads_or_writes(tmp_path, monkeypatch, parameters, message):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10))
-    model, groups = dmvc.TCGL(3, executor="local", **{"store": tmp_path / "s"} | parameters), []
+    model, stages = dmvc.TCGL(3, executor="local", **{"store": tmp_path / "s"} | parameters), []
     with pytest.raises(InputError, match=message):
-        model.fit(blobs(), progress=lambda *group: groups.append(group))
-    assert groups == list(tmp_path.iterdir()) == []
+        model.fit(blobs(), progress=lambda *stage: stages.append(stage))
+    assert stages == list(tmp_path.iterdir()) == []

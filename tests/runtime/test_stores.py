@@ -6,7 +6,8 @@ from scipy import sparse
 
 from dmvc import RunError
 from dmvc.data.matrices import to_dense
-from dmvc.runtime.stores import ArrayGroup, Field, MemoryStore, ZarrStore, read_range, remove_tree
+from dmvc.runtime.stores import ArrayGroup, Field, MemoryStore, read_range, remove_tree
+from dmvc.runtime.zarr_store import ZarrStore
 
 FIELDS = {
     "cube": Field([2, 3]),

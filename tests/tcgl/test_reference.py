@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dmvc
-from dmvc.runtime import resources as placement
+from dmvc.runtime import resources
 from tests.tcgl import reference
 from tests.tcgl.planted import blobs
 
@@ -27,18 +27,19 @@ FORMS = {
     ("where", "block_rows"), [("memory", 97), ("memory", 9), ("zarr", 40), ("dask", 33)]
 )
 def test_blocks_match_the_dense_reference(form, where, block_rows, tmp_path, monkeypatch, request):
-    plan = placement.Resources.plan
+    plan = resources.Resources.plan
     monkeypatch.setattr(
-        placement.Resources, "plan", lambda *given: replace(plan(*given), block_rows=block_rows)
+        resources.Resources, "plan", lambda *given: replace(plan(*given), block_rows=block_rows)
     )
     views, _ = blobs((40, 32, 25), apart=1.0, rate=0.25)
     executor = request.getfixturevalue("dask_address") if where == "dask" else "local"
     store = None if where == "memory" else tmp_path
     model = dmvc.TCGL(3, tol=0, executor=executor, store=store, **PLAIN | FORMS[form]).fit(views)
 
-    columns, problem = model._predictor.columns, model._predictor.model.problem
+    search, problem = model.predictor.model.search, model.predictor.model.problem
+    anchors = search.anchors.rows[np.argsort(search.numbers)]
     S, F, alpha, history = reference.solve(
-        views, columns.rows[problem.order], problem.length, columns.trust, model.get_params()
+        views, anchors, problem.length, problem.view_weights, model.get_params()
     )
     assert_allclose(model.affinity_.toarray(), S, atol=2e-5)
     assert_allclose(model.embedding_ @ model.embedding_.T, F @ F.T, atol=1e-3)

@@ -1,50 +1,38 @@
 """The CISCAL estimator."""
 
-import os
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from dask.utils import format_bytes
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from dmvc.data.dataset import Dataset
+from dmvc.data.matrices import spread_rows
 from dmvc.errors import DataWarning, InputError, ResourceError
 from dmvc.graph.sample import FitSample
 from dmvc.methods.base import MultiViewClustering
 from dmvc.methods.ciscal import alm, anchored, gradient, outputs
 from dmvc.methods.ciscal.model import CISCALModel
-from dmvc.methods.ciscal.settings import GraphSettings, Settings, Terms, needs
-from dmvc.methods.labelling import Solution
-from dmvc.methods.parameters import choice, number, whole
-from dmvc.methods.schema import Schema
-from dmvc.preprocessing.scan import scan_input
+from dmvc.methods.ciscal.settings import Settings, Terms, needs
+from dmvc.methods.contract import Solution
+from dmvc.methods.fitting import scanned
+from dmvc.parameters import choice, number, whole
 from dmvc.preprocessing.sizing import Sampling, Shape
-from dmvc.runtime.engine import Engine
-from dmvc.runtime.planning import Needs
+from dmvc.runtime.engine import Progress
+from dmvc.runtime.planning import Needs, format_bytes
 
-_PAPER: dict[str, Any] = {
-    "solver": "alm",
-    "n_anchors": "all",
-    "max_fit_rows": None,
-    "loss": "feature",
-    "loss_scale": 9.0,
-    "graph": "binary",
-    "n_neighbors": 5,
-    "fusion": 0.0,
-    "graph_weight": 0.1,
-    "cluster_weight": 1.0,
-    "max_iter": 40,
-    "safeguards": False,
-}
+#: Up to this many samples, ``n_anchors="auto"`` rebuilds each from all the others.
+_ALL_UP_TO = 1000
 #: With anchors, neighbours are sought among this many samples, or this many per anchor.
-_HUBS, _HUBS_PER_ANCHOR = 2048, 4
+_LANDMARKS, _LANDMARKS_PER_ANCHOR = 2048, 4
 _MOST_HOPS, _MOST_NEIGHBOURS = 10, 1000
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CISCAL(MultiViewClustering):
     """Self-representation with coefficients that all views share, and a correction per view.
 
@@ -122,7 +110,7 @@ class CISCAL(MultiViewClustering):
         "round". Under "alm": "iteration", "residual", "change" and "penalty".
     view_weights_ : ndarray of shape (n_views,)
         Equal for all views in use: the model does not weigh them.
-    labels_, confidence_, n_clusters_, candidates_, n_iter_
+    labels_, confidence_, n_clusters_, candidates_, n_iter_, converged_
         As in `dmvc.TCGL`.
     mask_, view_names_, preprocess_, checks_
         As in `dmvc.TCGL`.
@@ -139,75 +127,40 @@ class CISCAL(MultiViewClustering):
     7
     """
 
-    _model_type = CISCALModel
-    _all_columns_up_to = 1000
+    model_type = CISCALModel
+    PAPER: ClassVar[dict[str, Any]] = {
+        "solver": "alm",
+        "n_anchors": "all",
+        "max_fit_rows": None,
+        "loss": "feature",
+        "loss_scale": 9.0,
+        "graph": "binary",
+        "n_neighbors": 5,
+        "fusion": 0.0,
+        "graph_weight": 0.1,
+        "cluster_weight": 1.0,
+        "max_iter": 40,
+        "safeguards": False,
+    }
 
-    def __init__(
-        self,
-        n_clusters: int | str | Sequence[int] = 8,
-        *,
-        solver: str = "gradient",
-        n_anchors: int | str | None = "auto",
-        loss: str = "frobenius",
-        loss_scale: float = 1.0,
-        corrections: bool = True,
-        correction_weight: float = 1.0,
-        correction_norms: str = "both",
-        graph_weight: float = 5.0,
-        cluster_weight: float = 0.1,
-        n_neighbors: int = 10,
-        n_hops: int = 1,
-        graph: str = "weighted",
-        fusion: float = 0.5,
-        n_rounds: int = 4,
-        penalty: float = 1.0,
-        penalty_growth: float = 1.2,
-        max_iter: int = 300,
-        tol: float | str = "auto",
-        safeguards: bool = True,
-        min_anchor_views: int = 1,
-        max_fit_rows: int | None = 200_000,
-        preprocess: Any = "auto",
-        max_features: int | None = None,
-        learn_metric: bool = False,
-        random_state: Any = 0,
-        executor: str = "auto",
-        memory: str | int | None = None,
-        store: str | os.PathLike | None = None,
-        resume: bool = False,
-        n_threads: int | None = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.solver = solver
-        self.n_anchors = n_anchors
-        self.loss = loss
-        self.loss_scale = loss_scale
-        self.corrections = corrections
-        self.correction_weight = correction_weight
-        self.correction_norms = correction_norms
-        self.graph_weight = graph_weight
-        self.cluster_weight = cluster_weight
-        self.n_neighbors = n_neighbors
-        self.n_hops = n_hops
-        self.graph = graph
-        self.fusion = fusion
-        self.n_rounds = n_rounds
-        self.penalty = penalty
-        self.penalty_growth = penalty_growth
-        self.max_iter = max_iter
-        self.tol = tol
-        self.safeguards = safeguards
-        self.min_anchor_views = min_anchor_views
-        self.max_fit_rows = max_fit_rows
-        self.preprocess = preprocess
-        self.max_features = max_features
-        self.learn_metric = learn_metric
-        self.random_state = random_state
-        self.executor = executor
-        self.memory = memory
-        self.store = store
-        self.resume = resume
-        self.n_threads = n_threads
+    solver: str = "gradient"
+    loss: str = "frobenius"
+    loss_scale: float = 1.0
+    corrections: bool = True
+    correction_weight: float = 1.0
+    correction_norms: str = "both"
+    graph_weight: float = 5.0
+    cluster_weight: float = 0.1
+    n_neighbors: int = 10
+    n_hops: int = 1
+    graph: str = "weighted"
+    fusion: float = 0.5
+    n_rounds: int = 4
+    penalty: float = 1.0
+    penalty_growth: float = 1.2
+    max_iter: int = 300
+    tol: float | str = "auto"
+    learn_metric: bool = False
 
     @classmethod
     def paper(cls, n_clusters: int | str | Sequence[int] = 8, **parameters: Any) -> Self:
@@ -216,7 +169,7 @@ class CISCAL(MultiViewClustering):
         The paper tunes the weights and `loss_scale` on each data set's labels, and names no
         defaults. Those set here suit its 3sources data. Keyword arguments override them.
         """
-        return cls(n_clusters, **(_PAPER | parameters))
+        return cls(n_clusters, **(cls.PAPER | parameters))
 
     def correction_matrices(self) -> dict[str, sparse.csr_array]:
         """Return each view's correction E_v, samples x samples, by the view's name.
@@ -224,14 +177,15 @@ class CISCAL(MultiViewClustering):
         Row i adds to sample i's shared coefficients in that view. The gradient solver's
         corrections are diagonal, as are those of samples that "alm" did not fit.
         """
-        check_is_fitted(self, "_predictor")
-        columns, tensor = self._predictor.columns, self._model.tensor
+        check_is_fitted(self, "predictor")
+        rows, tensor = self.predictor.model.search.anchors.rows, self.predictor.model.tensor
         diagonals, shape = self.corrections_.T.copy(), (len(self.labels_),) * 2
         if tensor is not None:
-            diagonals[:, columns.rows] = 0
+            diagonals[:, rows] = 0
         matrices = [sparse.diags_array(diagonal, format="csr") for diagonal in diagonals]
-        for v, E in zip(columns.views, map(sparse.coo_array, tensor or ()), strict=False):
-            matrices[v] += sparse.csr_array((E.data, columns.rows[[E.row, E.col],]), shape)
+        used = self.predictor.preprocessing.views
+        for v, E in zip(used, map(sparse.coo_array, tensor or ()), strict=False):
+            matrices[v] += sparse.csr_array((E.data, rows[[E.row, E.col],]), shape)
         return dict(zip(self.view_names_, matrices, strict=True))
 
     def reconstruct(self, X: Any, *, mask: Any = None, part: str = "all") -> dict[str, np.ndarray]:
@@ -253,74 +207,78 @@ class CISCAL(MultiViewClustering):
             prepared scale, where rows have length 1. Features that are not used hold 0, and
             samples with no view NaN.
         """
-        check_is_fitted(self, "_predictor")
-        part, data = choice("part", part, outputs.PARTS), self._schema.match(X, mask)
-        columns = self._predictor.columns
-        widths = {self.view_names_[v]: self._schema.widths[v] for v in columns.views}
-        with self._site() as site, self._streaming(site, data, None) as engine:
-            if (size := 4 * data.n_samples * sum(widths.values())) > site.budget:
+        check_is_fitted(self, "predictor")
+        schema, preprocessing = self.predictor.schema, self.predictor.preprocessing
+        part, data = choice("part", part, outputs.PARTS), schema.match(X, mask)
+        size = 4 * data.n_samples * sum(schema.widths[v] for v in preprocessing.views)
+        with scanned(self, data, schema) as (resources, engine, scan):
+            if size > resources.budget:
                 raise ResourceError(
                     f"the reconstructed views take {format_bytes(size)}, and the budget is "
-                    f"{format_bytes(site.budget)}: pass fewer samples at a time, or raise memory"
+                    f"{format_bytes(resources.budget)}: pass fewer samples, or raise memory"
                 )
-            census = scan_input(engine, data, self._schema.batch_codes(data)).only(columns.views)
-            # Sparse views come back dense, so blocks are sized for that.
-            engine.block_rows = min(engine.block_rows, max(2**20 // sum(widths.values()), 1))
-            views = [np.full((data.n_samples, d), np.nan, np.float32) for d in widths.values()]
-            outputs.reconstruct(engine, census, columns, self._model, part, views)
-        return dict(zip(widths, views, strict=True))
+            scan = scan.only(preprocessing.views)
+            views = outputs.reconstruct(engine, scan, preprocessing, self.predictor.model, part)
+        return dict(zip(scan.names, views, strict=True))
 
-    @property
-    def _model(self) -> Any:
-        return self._predictor.model
-
-    def _auto_anchors(self, n_clusters: int) -> int:
-        return max(128, 3 * n_clusters)
-
-    def _sampling(self, data: Dataset, schema: Schema, chosen: int | None = None) -> Sampling:
-        """Ask the survey for the hubs, which the anchors are then made from."""
+    def sampling(self, data: Dataset, chosen: int | None = None) -> Sampling:
+        """Ask for the landmarks, which CISCAL's own anchors are then made from."""
         learns = choice("learn_metric", self.learn_metric, (True, False))
-        sampling = replace(super()._sampling(data, schema, chosen), learn_metric=learns)
+        sampling = replace(super().sampling(data, chosen), weigh_views=False, learn_metric=learns)
         if sampling.n_anchors is None or self.solver == "alm":
             return replace(sampling, n_anchors=None)
-        return replace(sampling, n_anchors=max(_HUBS, _HUBS_PER_ANCHOR * sampling.n_anchors))
+        auto = self.n_anchors == "auto"
+        anchors = _auto_anchors(sampling.n_clusters) if auto else sampling.n_anchors
+        landmarks = max(_LANDMARKS, _LANDMARKS_PER_ANCHOR * anchors)
+        return replace(sampling, n_anchors=landmarks, all_up_to=_ALL_UP_TO * auto)
 
-    def _needs(self, shape: Shape) -> Needs:
-        return needs(shape, self._settings(shape, 0))
+    def needs(self, shape: Shape) -> Needs:
+        """Check the parameters, and predict the bytes of a fit."""
+        return needs(shape, self.settings(shape))
 
-    def _solve(self, engine: Engine, survey: FitSample, seed: int) -> Solution:
-        settings = self._settings(survey.shape, seed)
-        solver = alm if settings.solver == "alm" else anchored if settings.anchors else gradient
-        solution = solver.solve(engine, survey, settings)
-        if solver is not alm and 0 < settings.tol < (reached := solution.history[-1]["residual"]):
+    def ignored_parameters(self, shape: Shape) -> dict[str, str]:
+        """Return the parameters of the other solver, and of terms that are switched off."""
+        rules = [
+            ("solver", "gradient", ["penalty", "penalty_growth"]),
+            ("solver", "alm", ["n_rounds"]),
+            ("cluster_weight", 0, ["n_rounds"]),
+            ("loss", "frobenius", ["loss_scale"]),
+            ("corrections", False, ["correction_weight", "correction_norms"]),
+        ]
+        return {
+            name: f"with {setting}={value!r}"
+            for setting, value, names in rules
+            for name in names * bool(getattr(self, setting) == value)
+        }
+
+    def solve(self, sample: FitSample) -> Solution:
+        """Find the shared coefficients, and cluster them."""
+        settings = self.settings(sample.shape)
+        form = alm if settings.solver == "alm" else anchored if settings.anchors else gradient
+        solution = form.Solver(sample, settings).solve()
+        if settings.tol and not solution.converged:
+            reached = max(solution.history[-1].get(key, 0) for key in ("residual", "change"))
             message = f"the solver used up max_iter with a residual of {reached:.2g}, above tol"
             warnings.warn(message, DataWarning, stacklevel=2)
         return solution
 
-    def _set_fitted(
-        self,
-        engine: Engine,
-        survey: FitSample,
-        solution: Solution,
-        schema: Schema,
-        mask: np.ndarray,
-    ) -> None:
-        super()._set_fitted(engine, survey, solution, schema, mask)
-        found, self.disagreement_ = outputs.sample_scores(
-            engine, survey, self._model, solution.group
-        )
-        self.corrections_ = np.zeros(mask.shape, np.float32)
-        self.corrections_[:, survey.columns.views] = found
-        unshared = (np.diff(self.affinity_.indptr) == 0) & (self.labels_ >= 0)
-        if count := int(unshared.sum()):
-            warnings.warn(
-                f"no shared coefficient is left for {count} of the samples, so their labels mean "
-                "nothing; if they are many, raise correction_weight or lower cluster_weight",
-                DataWarning,
-                stacklevel=2,
-            )
+    @contextmanager
+    def fitting(self, data: Dataset, progress: Progress | None = None) -> Iterator[None]:
+        """Fit, give every view its column of ``corrections_``, and check the coefficients."""
+        with super().fitting(data, progress):
+            used = np.array([kind is not None for kind in self.preprocess_])
+            self.corrections_: np.ndarray = spread_rows(self.corrections_.T, used).T.copy()
+            if count := int(((np.diff(self.affinity_.indptr) == 0) & (self.labels_ >= 0)).sum()):
+                warnings.warn(
+                    f"no shared coefficient is left for {count} of the samples, so their labels "
+                    "mean nothing; if many, raise correction_weight or lower cluster_weight",
+                    DataWarning,
+                    stacklevel=2,
+                )
+            yield
 
-    def _settings(self, shape: Shape, seed: int) -> Settings:
+    def settings(self, shape: Shape) -> Settings:
+        """Return the checked parameters in the model's own symbols."""
         solver, terms = choice("solver", self.solver, ("gradient", "alm")), self._terms()
         if solver == "alm" and terms.loss == "sample":
             raise InputError("loss='sample' needs solver='gradient'")
@@ -329,25 +287,28 @@ class CISCAL(MultiViewClustering):
         rounds = whole("n_rounds", self.n_rounds, 1)
         anchors = None if solver == "alm" else self._anchor_count(shape)
         tol = (1e-2 if anchors else 1e-3) if self.tol == "auto" else self.tol
+        k, hops = whole("n_neighbors", self.n_neighbors, 1), whole("n_hops", self.n_hops, 1)
         return Settings(
             solver=solver,
             anchors=anchors,
             terms=terms,
-            graph=self._graph(),
+            k=int(number("n_neighbors", k, 1, _MOST_NEIGHBOURS)),
+            binary=choice("graph", self.graph, ("weighted", "binary")) == "binary",
+            fusion=number("fusion", self.fusion, 0, 1),
+            hops=int(number("n_hops", hops, 1, _MOST_HOPS)),
             rounds=rounds if terms.gamma else 1,
             mu=number("penalty", self.penalty, 1e-6),
             kappa=number("penalty_growth", self.penalty_growth, 1, 100),
             max_iter=whole("max_iter", self.max_iter, 1),
             tol=number("tol", tol, 0, 1),
-            seed=seed,
         )
 
     def _anchor_count(self, shape: Shape) -> int | None:
         """Return the number of anchors, or None if every sample is rebuilt from the others."""
         wanted = shape.n if self.n_anchors in ("all", None) else self.n_anchors
         if wanted == "auto":
-            few = shape.m == shape.n <= self._all_columns_up_to
-            wanted = shape.n if few else self._auto_anchors(shape.n_clusters)
+            few = shape.m == shape.n <= _ALL_UP_TO
+            wanted = shape.n if few else _auto_anchors(shape.n_clusters)
         return None if shape.m == shape.n <= int(wanted) else min(int(wanted), shape.m)
 
     def _terms(self) -> Terms:
@@ -363,11 +324,6 @@ class CISCAL(MultiViewClustering):
             gamma=number("cluster_weight", self.cluster_weight),
         )
 
-    def _graph(self) -> GraphSettings:
-        k, hops = whole("n_neighbors", self.n_neighbors, 1), whole("n_hops", self.n_hops, 1)
-        return GraphSettings(
-            k=int(number("n_neighbors", k, 1, _MOST_NEIGHBOURS)),
-            binary=choice("graph", self.graph, ("weighted", "binary")) == "binary",
-            fusion=number("fusion", self.fusion, 0, 1),
-            hops=int(number("n_hops", hops, 1, _MOST_HOPS)),
-        )
+
+def _auto_anchors(n_clusters: int) -> int:
+    return max(128, 3 * n_clusters)

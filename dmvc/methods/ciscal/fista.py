@@ -1,63 +1,42 @@
-"""The course of the gradient solver: momentum, restarts, and when a round ends."""
+"""FISTA with restarts: the momentum of an accelerated descent, and when it stops.
+
+From the look-ahead point Y, a step goes to X' = project(Y - rate x gradient), and then looks
+ahead to Y' = X' + momentum (X' - X). The solvers take the steps; this keeps the scalars.
+"""
 
 import math
 from dataclasses import dataclass, replace
 
-from dmvc.methods.ciscal.settings import Settings
-
 
 @dataclass(frozen=True)
 class FistaState:
-    """Where an accelerated descent stands."""
+    """Where a descent stands. It has settled once it meets `tol`, or has taken `most_steps`."""
 
-    round: int = 1
-    #: Steps taken in this round, and in all.
+    tol: float
+    most_steps: int
     steps: int = 0
-    all_steps: int = 0
     theta: float = 1.0
     #: The length of the very first step, and that of the last one relative to it.
     unit: float = 0.0
     residual: float = 1.0
-    #: Whether the round has met its tolerance or used up its steps.
     settled: bool = False
 
     @property
     def momentum(self) -> float:
-        """How far the next look-ahead point overshoots, as a share of the last change."""
+        """(theta - 1) / theta', where theta' = (1 + sqrt(1 + 4 theta^2)) / 2."""
         return (self.theta - 1) / _next_theta(self.theta)
 
-    def after(self, length: float, uphill: bool, settings: Settings) -> "FistaState":
-        """Count a step of this length. One that went against the momentum restarts it."""
+    def after(self, length: float, uphill: bool) -> "FistaState":
+        """Count a step of length |Y - X'|. One with <Y - X', X' - X> > 0 restarts the momentum."""
         unit, steps = self.unit or length, self.steps + 1
         residual = length / unit if unit else 0.0
         theta = 1.0 if uphill else _next_theta(self.theta)
-        tol = settings.tol
-        if self.round < settings.rounds:
-            # An early round only has to give the next one its embedding.
-            tol = max(tol, min(10 * tol, 0.01))
-        settled = residual <= tol or steps >= settings.max_iter
-        return FistaState(self.round, steps, self.all_steps + 1, theta, unit, residual, settled)
+        settled = residual <= self.tol or steps >= self.most_steps
+        return FistaState(self.tol, self.most_steps, steps, theta, unit, residual, settled)
 
-    def may_reweigh(self, settings: Settings) -> bool:
-        """Tell whether the round should go on if the features' weights have moved."""
-        return self.settled and settings.terms.loss == "feature" and self.steps < settings.max_iter
-
-    def resumed(self) -> "FistaState":
-        """Return the pace for going on in this round with a changed objective."""
-        return replace(self, theta=1.0, settled=False)
-
-    def next_round(self) -> "FistaState":
-        """Return the pace at the start of the next round."""
-        return replace(self.resumed(), round=self.round + 1, steps=0)
-
-    def record(self, objective: float) -> dict:
-        """Return the history's entry for the last step."""
-        return {
-            "iteration": self.all_steps,
-            "objective": float(objective),
-            "residual": self.residual,
-            "round": self.round,
-        }
+    def restarted(self, **changes: float) -> "FistaState":
+        """Return the state for going on without momentum, since the objective has changed."""
+        return replace(self, theta=1.0, settled=False, **changes)  # type: ignore[arg-type]
 
 
 def _next_theta(theta: float) -> float:

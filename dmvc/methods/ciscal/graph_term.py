@@ -1,81 +1,49 @@
-"""Each sample's neighbours among the hubs, and the graph that these make of the hubs.
+"""The graph term: the samples' neighbours among the landmarks, and the landmarks' own graph.
 
-The hubs are the survey's columns: every sample, or with anchors a few thousand.
+The landmarks are what the shared stages call anchors: every sample, or a few thousand. CISCAL's
+own anchors are the atoms of its dictionary, which it makes from them.
 """
 
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.matrices import Matrix
-from dmvc.graph.anchors import Anchors
-from dmvc.graph.neighbours import Graphs
-from dmvc.graph.search import TILE_ROWS
-from dmvc.graph.similarity import cosines
-from dmvc.methods.ciscal.link_sums import list_neighbours, standardise_rows
-from dmvc.methods.ciscal.settings import GraphSettings
-from dmvc.runtime.engine import Engine, PartialSums
+from dmvc.data.matrices import Matrix, unit_rows
+from dmvc.graph.lists import NeighbourLists
+from dmvc.graph.sample import FitSample
+from dmvc.graph.search import NeighbourSearch
+from dmvc.methods.ciscal.settings import Settings
+from dmvc.preprocessing.prepared import Preprocessing
 from dmvc.runtime.sources import ArraySource
 
 
-def link(
-    graph: GraphSettings,
-    columns: Anchors,
-    prepared: list[Matrix],
-    mask: np.ndarray,
-    own: np.ndarray,
-) -> Graphs:
-    """Return the neighbours of rows that `Anchors.prepare` has prepared."""
-    n_hubs = len(columns.rows)
-    shape = (*mask.shape, min(graph.k, n_hubs))
-    links = Graphs(np.zeros(shape, np.int32), np.zeros(shape, np.float32))
-    scores = np.empty((mask.shape[1], min(TILE_ROWS, len(mask)), n_hubs), np.float32)
-    used = np.zeros(mask.shape[1], int)
-    for start in range(0, len(mask), TILE_ROWS):
-        tile = slice(start, start + TILE_ROWS)
-        has, out = np.ascontiguousarray(mask[tile]), links[tile]
-        for v, present in enumerate(columns.present):
-            places = np.flatnonzero(has[:, v])
-            cosine = cosines(prepared[v][used[v] : used[v] + len(places)], columns.features_t[v])
-            standardise_rows(cosine, present, own[tile][places], places, scores[v])
-            used[v] += len(places)
-        options = (graph.fusion, graph.binary, out.columns, out.weights)
-        list_neighbours(scores, has, columns.present, own[tile], *options)
-    return links
+def link_landmarks(sample: FitSample, settings: Settings) -> tuple[NeighbourSearch, NeighbourLists]:
+    """Return the search among the landmarks, and make or resume their own neighbours."""
+    k, m, engine = settings.k, len(sample.anchors), sample.engine
+    search = NeighbourSearch(sample.anchors, "cosine", k, k, settings.fusion, settings.binary)
+
+    def link() -> NeighbourLists:
+        reads = {"index": ArraySource(np.arange(m, dtype=np.int32))}
+        sums = engine.run("building graphs", _link, (search, sample.preprocessing), range(m), reads)
+        return NeighbourLists.stack(sums["links"])
+
+    return search, engine.checkpoint("links", NeighbourLists, link)
 
 
-def link_hubs(engine: Engine, columns: Anchors, graph: GraphSettings) -> Graphs:
-    """Return the hubs' own neighbours."""
-    hubs = np.arange(len(columns.rows), dtype=np.int32)
-    shared, reads = (graph, columns), {"own": ArraySource(hubs)}
-    tally = engine.run("building graphs", _link_hubs, shared, range(len(hubs)), reads)
-    return Graphs(np.concatenate(tally["columns"]), np.concatenate(tally["weights"]))
+def _link(shared: tuple[NeighbourSearch, Preprocessing], index: np.ndarray) -> tuple[dict, dict]:
+    search, preprocessing = shared
+    return {}, {"links": [search.find(search.anchors.as_samples(index, preprocessing), index)]}
 
 
-def _link_hubs(shared: tuple[GraphSettings, Anchors], own: np.ndarray) -> tuple[dict, PartialSums]:
-    graph, columns = shared
-    mask = columns.present.T[own] > 0
-    prepared = [columns.own_rows(v, own[has]) for v, has in enumerate(mask.T)]
-    links = link(graph, columns, prepared, mask, own)
-    return {}, {"columns": [links.columns], "weights": [links.weights]}
-
-
-def flat(links: Graphs) -> tuple[np.ndarray, np.ndarray]:
-    """Return the columns and the weights with all views' lists joined, one list per row."""
-    shape = (len(links.columns), links.columns.shape[1] * links.columns.shape[2])
-    return links.columns.reshape(shape), links.weights.reshape(shape)
-
-
-def walk_of(hubs: Graphs) -> sparse.csr_array:
-    """Return the chances of one step along the hubs' links in any view."""
-    total: Matrix = sum(hubs.view(v, len(hubs.columns)) for v in range(hubs.columns.shape[1]))
-    degrees = np.maximum(total.sum(axis=1), 1e-30)
-    return sparse.csr_array(sparse.diags_array(1 / degrees) @ total)
+def walk_of(links: NeighbourLists) -> sparse.csr_array:
+    """Return the chances of one step along the landmarks' links in any view."""
+    total = links.total(len(links.indices))
+    return sparse.csr_array(sparse.diags_array(1 / np.maximum(total.sum(axis=1), 1e-30)) @ total)
 
 
 def spread(walk: Matrix, hops: int, table: Matrix) -> Matrix:
     """Return the mean of ``walk^h table`` for h below `hops`.
 
-    A link to a hub then also reaches that hub's neighbours, up to `hops` links from the sample.
+    A link to a landmark then also reaches its neighbours, up to `hops` links from the sample.
     """
     total = term = table
     for _ in range(hops - 1):
@@ -84,15 +52,29 @@ def spread(walk: Matrix, hops: int, table: Matrix) -> Matrix:
     return total / hops if hops > 1 else total
 
 
-def adjacency(hubs: Graphs, graph: GraphSettings, hops: int) -> sparse.csr_array:
-    """Return the symmetric graph A of the hubs, summed over the views."""
-    views = [hubs.view(v, len(hubs.columns)).astype(float) for v in range(hubs.columns.shape[1])]
-    total: Matrix = sum(N.maximum(N.T) if graph.binary else N for N in views)
+def adjacency(links: NeighbourLists, binary: bool, hops: int) -> sparse.csr_array:
+    """Return the symmetric graph A of the landmarks, summed over the views."""
+    m, n_views, _ = links.indices.shape
+    views = [links.view(v, m).astype(float) for v in range(n_views)]
+    total: Matrix = sum(N.maximum(N.T) if binary else N for N in views)
     if hops > 1:
-        total = spread(walk_of(hubs).T, hops, total.T)
+        total = spread(walk_of(links).T, hops, total.T)
     return sparse.csr_array((total + total.T) / 2)
 
 
 def laplacian(A: sparse.csr_array) -> sparse.csr_array:
-    """Return Diag(A 1) - A."""
+    """Return L = Diag(A 1) - A."""
     return sparse.csr_array(sparse.diags_array(A.sum(axis=1)) - A)
+
+
+def disagreement(links: NeighbourLists, embedding: np.ndarray) -> np.ndarray:
+    """Return, per row, 1 - the mean cosine between the places where its views put it.
+
+    A view puts a sample at the mean `embedding` of its neighbours there. One view gives 0.
+    """
+    total, count = np.zeros((len(links.indices), embedding.shape[1])), np.zeros(len(links.indices))
+    for v in range(links.indices.shape[1]):
+        total += (place := unit_rows(links.view(v, len(embedding)) @ embedding.astype(float)))
+        count += place.any(axis=1)
+    cosine = (np.vecdot(total, total) - count) / np.maximum(count * (count - 1), 1)
+    return ((1 - cosine).clip(0, 1) * (count > 1)).astype(np.float32)

@@ -6,193 +6,136 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.matrices import Matrix, csr_from_counts, positive_entries, to_dense
-from dmvc.graph.anchors import Anchors
-from dmvc.graph.neighbours import Graphs
+from dmvc.data.matrices import to_dense, unit_rows
+from dmvc.graph.lists import NeighbourLists, positive_part
+from dmvc.graph.search import NeighbourSearch
 from dmvc.methods.ciscal.dictionary import Dictionary
-from dmvc.methods.ciscal.graph_term import flat, link, spread
-from dmvc.methods.ciscal.link_sums import disagreement
-from dmvc.methods.ciscal.settings import GraphSettings, Terms
+from dmvc.methods.ciscal.graph_term import disagreement, spread
+from dmvc.methods.ciscal.settings import Terms
 from dmvc.methods.ciscal.updates import solve_rows
+from dmvc.partition.assignment import Labelling, assign
 from dmvc.partition.spectral import Embedding
-from dmvc.runtime.stores import Field
+from dmvc.preprocessing.prepared import PreparedViews
+from dmvc.runtime.serialization import stored_as
 
 #: Rows are solved in float32, whose rounding would keep a finer tolerance from being met.
 _FINEST_TOLERANCE = 1e-6
 
 
+@stored_as("landmarks atoms")
 @dataclass(frozen=True)
 class Guide:
-    """The embedding that the block term follows, of the hubs and of the atoms."""
+    """The embedding P that the block term follows, of the landmarks and of the atoms."""
 
-    hubs: np.ndarray
+    landmarks: np.ndarray
     atoms: np.ndarray
 
 
 @dataclass(frozen=True)
 class RowProblem:
-    """All that a sample needs of the others to find its own coefficients."""
+    """All that a sample needs of the others to find its own coefficients z and corrections e.
+
+    It minimises the loss and the norms of e, plus beta sum_a B_a |z - U_a|^2 over its links B to
+    the landmarks, plus gamma V z . (1 - P_atoms p), where p is the unit mean of its neighbours' P.
+    """
 
     terms: Terms
     tol: float
     grams: np.ndarray
-    hubs: np.ndarray
+    #: The landmarks' coefficients, landmarks x atoms.
+    U: np.ndarray
     guide: Guide | None
 
-    @classmethod
-    def of(
-        cls,
-        terms: Terms,
-        tol: float,
-        grams: np.ndarray,
-        hubs: np.ndarray,
-        guide: Guide | None,
-        walk: sparse.csr_array,
-        hops: int,
-    ) -> "RowProblem":
-        """Return the problem in which a link to a hub reaches `hops` links far."""
-        if guide is not None:
-            guide = Guide(spread(walk, hops, guide.hubs), guide.atoms)
-        return cls(terms, tol, grams, spread(walk, hops, hubs), guide)
+    def over_hops(self, walk: sparse.csr_array, hops: int) -> "RowProblem":
+        """Return the problem in which a link to a landmark reaches `hops` links far."""
+        guide = self.guide and Guide(spread(walk, hops, self.guide.landmarks), self.guide.atoms)
+        return RowProblem(self.terms, self.tol, self.grams, spread(walk, hops, self.U), guide)
 
     def solve(
-        self, K: np.ndarray, squares: np.ndarray, mask: np.ndarray, links: Graphs
+        self, K: np.ndarray, squares: np.ndarray, links: NeighbourLists
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the coefficients, corrections and objective values of some samples."""
-        n_hubs, m = self.hubs.shape
-        guide = self.guide or Guide(np.zeros((n_hubs, 1)), np.zeros((m, 1)))
-        gamma = self.terms.gamma * mask.shape[1] if self.guide else 0.0
-        hubs, places, atoms_t = (
-            np.ascontiguousarray(each, np.float32)
-            for each in (self.hubs, guide.hubs, guide.atoms.T)
-        )
-        return solve_rows(
-            K,
-            squares,
-            np.ascontiguousarray(mask),
-            *flat(links),
-            self.grams,
-            hubs,
-            places,
-            atoms_t,
-            self.terms.beta,
-            gamma,
-            self.terms.costs,
-            max(self.tol, _FINEST_TOLERANCE),
-        )
+        """Return Z, e and the objective's values for samples with these `Dictionary.products`."""
+        B, cost = links.total(len(self.U)), np.zeros((len(K), K.shape[2]), np.float32)
+        if self.guide:
+            # In float64 the block's shape leaves no trace in the rounded result.
+            closeness = unit_rows(B @ self.guide.landmarks.astype(float)) @ self.guide.atoms.T
+            cost[:] = self.terms.gamma * K.shape[1] * (1 - closeness)
+        graph = (B @ self.U.astype(np.float32, copy=False), B.sum(axis=1), self.terms.beta)
+        tol = max(self.tol, _FINEST_TOLERANCE)
+        return solve_rows(K, squares, self.grams, graph, cost, self.terms.costs, tol)
 
 
-@dataclass(frozen=True)
-class Rows:
-    """The model's account of some samples."""
-
-    S: sparse.csr_array
-    corrections: np.ndarray
-    disagreement: np.ndarray
-
-    @staticmethod
-    def fields(n_atoms: int, n_views: int) -> dict[str, Field]:
-        """Return how these are stored."""
-        S = Field([n_atoms], sparse=True)
-        return {"S": S, "corrections": Field([n_views]), "disagreement": Field([])}
-
-
+@stored_as(
+    "terms tol search hops dictionary walk U guide embedding landmark_embedding centres "
+    "corrections tensor"
+)
 @dataclass(frozen=True)
 class CISCALModel:
-    """The atoms, the hubs' coefficients and the embedding. A fitted row gets its fitted result."""
+    """The dictionary, the landmarks' coefficients and the embedding."""
 
     terms: Terms
     tol: float
-    graph: GraphSettings
-    atoms: Dictionary
+    search: NeighbourSearch
+    hops: int
+    dictionary: Dictionary
     walk: sparse.csr_array
-    #: Hubs x atoms. Without anchors this is the shared matrix C.
-    hubs: sparse.csr_array
+    #: Landmarks x atoms. Without anchors this is the shared matrix C.
+    U: sparse.csr_array
     guide: Guide | None
     embedding: Embedding
-    #: The final embedding of the hubs.
-    places: np.ndarray
-    #: Without anchors, the hubs' fitted corrections: e, or the lengths of the rows of E.
+    landmark_embedding: np.ndarray
+    centres: np.ndarray
+    #: Without anchors, the landmarks' fitted corrections: e, or the lengths of the rows of E.
     corrections: np.ndarray | None = None
     #: The published model's E, one matrix per view.
     tensor: list[sparse.csr_array] | None = None
 
-    @property
-    def order(self) -> np.ndarray:
-        """The hubs that the atoms stand for."""
-        return self.atoms.hubs
-
     @cached_property
     def problem(self) -> RowProblem:
         """What a sample that is no atom solves."""
-        hubs, grams = self.hubs.toarray(), self.atoms.grams()
-        return RowProblem.of(
-            self.terms, self.tol, grams, hubs, self.guide, self.walk, self.graph.hops
+        problem = RowProblem(
+            self.terms, self.tol, self.dictionary.grams(), self.U.toarray(), self.guide
         )
+        return problem.over_hops(self.walk, self.hops)
 
-    def rows(
-        self, columns: Anchors, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray
-    ) -> Rows:
-        """Return the account of prepared samples, each treated by itself."""
-        links = link(self.graph, columns, prepared, mask, own)
-        Z = np.empty((len(own), len(self.order)), np.float32)
-        e, new = np.empty(mask.shape), np.ones(len(own), bool)
+    def label(self, samples: PreparedViews) -> Labelling:
+        """Find each sample's coefficients, while those of its neighbours stay fixed."""
+        links, anchor_index = self.search.find_new(samples)
+        Z, e = np.empty((len(samples), self.U.shape[1]), np.float32), np.empty(samples.mask.shape)
+        new = np.ones(len(samples), bool)
         if self.corrections is not None:
-            new = own < 0
-            Z[~new], e[~new] = self.hubs[own[~new]].toarray(), self.corrections[own[~new]]
-            prepared = [rows[new[has]] for rows, has in zip(prepared, mask.T, strict=True)]
+            known = anchor_index[~(new := anchor_index < 0)]
+            Z[~new], e[~new] = self.U[known].toarray(), self.corrections[known]
         if new.any():
-            K, squares = products(self.atoms, prepared, mask[new])
-            Z[new], e[new], _ = self.problem.solve(K, squares, mask[new], links[new])
-        return account(Z, e, links, self.places)
+            Z[new], e[new], _ = self.problem.solve(
+                *self.dictionary.products(samples[new]), links[new]
+            )
+        return self.label_rows(positive_part(Z), e, links, anchor_index)
 
-    def affinity(
-        self, columns: Anchors, prepared: list[Matrix], mask: np.ndarray, own: np.ndarray
-    ) -> sparse.csr_array:
-        """Return the shared coefficients of prepared samples."""
-        return self.rows(columns, prepared, mask, own).S
+    def label_rows(
+        self, Z: sparse.csr_array, e: np.ndarray, links: NeighbourLists, anchor_index: np.ndarray
+    ) -> Labelling:
+        """Label samples with these coefficients, corrections and neighbours."""
+        F = self.embedding.of_rows(Z, anchor_index)
+        more = {"corrections": e, "disagreement": disagreement(links, self.landmark_embedding)}
+        return Labelling(*assign(F, self.centres), F, Z, more)
 
-    def embed(self, S: sparse.csr_array, own: np.ndarray) -> np.ndarray:
-        """Return the final embedding of rows of coefficients."""
-        return self.embedding.of_rows(S, own)
+    def parts(self, samples: PreparedViews, found: Labelling, v: int) -> dict[str, np.ndarray]:
+        """Split one view into its shared part C X, its specific part E X, and the residual.
 
-    def parts(
-        self, v: int, rows: Rows, observed: Matrix, has: np.ndarray, own: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        """Split one view of some samples into its shared and specific parts and the residual.
-
-        `observed` holds the rows of the samples that have the view. The others have only a
-        shared part.
+        Samples that lack the view have only a shared part.
         """
-        shared = self.atoms.rebuild(v, rows.S)
-        specific, residual = np.zeros((2, *shared.shape))
-        x = to_dense(observed)
-        specific[has] = rows.corrections[has, v, None] * x
+        x, has = to_dense(samples.views[v]), samples.mask[:, [v]]
+        shared = self.dictionary.rebuild(v, found.affinity)
+        specific = found.more["corrections"][:, [v]].astype(np.float32) * x
         if self.tensor is not None:
-            fitted = has & (own >= 0)
-            specific[fitted] = self.atoms.rebuild(v, self.tensor[v][own[fitted]])
-        residual[has] = x - shared[has] - specific[has]
-        return {"shared": shared, "specific": specific, "residual": residual}
-
-
-def products(
-    atoms: Dictionary, prepared: list[Matrix], mask: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return prepared samples' inner products with the atoms and with themselves, per view."""
-    K = np.zeros((*mask.shape, len(atoms.hubs)), np.float32)
-    squares = np.zeros(mask.shape, np.float32)
-    for v, (rows, has) in enumerate(zip(prepared, mask.T, strict=True)):
-        K[has, v] = atoms.products(v, rows)
-        squares[has, v] = (atoms.weighted(v, rows) * rows).sum(axis=1)
-    return K, squares
-
-
-def account(Z: np.ndarray, e: np.ndarray, links: Graphs, places: np.ndarray) -> Rows:
-    """Return the account of samples with these coefficients, corrections and neighbours."""
-    scores = disagreement(links.columns, links.weights, places)
-    return Rows(as_sparse(Z), e.astype(np.float32), scores)
-
-
-def as_sparse(Z: np.ndarray) -> sparse.csr_array:
-    """Return non-negative coefficients as a sparse matrix."""
-    return csr_from_counts(*positive_entries(np.ascontiguousarray(Z, np.float32)), Z.shape[1])
+            index = self.search.anchors.index_of(samples.hashes)
+            fitted = has[:, 0] & (index >= 0)
+            specific[fitted] = self.dictionary.rebuild(v, self.tensor[v][index[fitted]])
+        residual = has * (x - shared - specific)
+        return {
+            "all": shared + specific,
+            "shared": shared,
+            "specific": specific,
+            "residual": residual,
+        }

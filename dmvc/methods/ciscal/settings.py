@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmvc.errors import ResourceError
-from dmvc.graph.search import TILE_ROWS
+from dmvc.graph.neighbours import TILE_ROWS
 from dmvc.preprocessing.sizing import Shape
 from dmvc.runtime.planning import Needs
+from dmvc.runtime.serialization import stored_as
 
 #: The most samples of the forms without anchors, whose steps take n^3 operations.
 MOST_SAMPLES = {"alm": 4000, "gradient": 10_000}
 #: Up to this many samples, a square problem is one block: a task would cost more than it saves.
 ONE_BLOCK_ROWS = 1024
-#: Steps between two checkpoints.
-LEG_STEPS = 25
 
 
+@stored_as("loss sigma corrections alpha_entries alpha_rows beta gamma")
 @dataclass(frozen=True)
 class Terms:
     """The objective's weights. See `dmvc.CISCAL`."""
@@ -38,16 +38,6 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class GraphSettings:
-    """How samples are linked."""
-
-    k: int
-    binary: bool
-    fusion: float
-    hops: int
-
-
-@dataclass(frozen=True)
 class Settings:
     """See `dmvc.CISCAL`."""
 
@@ -55,35 +45,33 @@ class Settings:
     #: The number of anchors, or None if every sample is rebuilt from all the others.
     anchors: int | None
     terms: Terms
-    graph: GraphSettings
+    #: The graph's neighbours per view, whether links have weight 1, its fusion and its hops.
+    k: int
+    binary: bool
+    fusion: float
+    hops: int
     rounds: int
     mu: float
     kappa: float
     max_iter: int
     tol: float
-    seed: int
-
-    @property
-    def most_legs(self) -> int:
-        """A bound on the checkpoints of the gradient solver: a leg takes at least one step."""
-        return self.rounds * self.max_iter
 
 
 def needs(shape: Shape, settings: Settings) -> Needs:
     """Predict the bytes that a run takes, or refuse it as too large for its form."""
     M, V, k = shape.m, shape.n_views, shape.n_clusters
     m = settings.anchors or M
-    links = 8 * V * min(settings.graph.k, M)
-    atoms = 2 * shape.column_bytes
+    links = 8 * V * min(settings.k, M)
+    atoms = 2 * shape.anchor_bytes
     width = shape.prepared_bytes if settings.terms.loss == "feature" else 0
     linking = TILE_ROWS * (M * (16 + 4 * V) + 4 * width)
     result_row = 8 * m + 4 * (k + V + 4)
-    # The model holds the Gram matrices and the hubs' coefficients, to treat new samples.
+    # The model holds the Gram matrices and the landmarks' coefficients, to treat new samples.
     model = 4 * m * m * (V + 3) + 16 * M * (m + k)
     row = shape.reading_bytes + 3 * (4 * V * m + links + result_row)
     if settings.anchors:
         per_task = linking + 32 * m * (M + m)
-        driver = atoms + 64 * m * (M + m) + 16 * shape.watched * k
+        driver = atoms + 64 * m * (M + m) + 16 * shape.subsample_rows * k
         state = shape.n * (4 * V * (m + 1) + links) * (2 if width else 1)
         advice = "lower n_anchors or max_fit_rows"
     else:
@@ -107,7 +95,7 @@ def needs(shape: Shape, settings: Settings) -> Needs:
         n_rows=shape.n,
         per_row=row,
         per_task=per_task,
-        shared=shape.column_bytes + (atoms * m // M) + model,
+        shared=shape.anchor_bytes + (atoms * m // M) + model,
         driver=shape.driver_bytes + driver + 16 * (V + 1) * shape.n_input,
         state=state + (shape.n + shape.n_input) * result_row,
         advice=advice,

@@ -1,4 +1,4 @@
-"""What the two forms without anchors share: n x n state in the hubs' shuffled order.
+"""What the two forms without anchors share: n x n state in the landmarks' shuffled order.
 
 Blocks are whole tiles and BLAS sees one tile at a time, so no bit of a result depends on the
 block size. Sums over rows are left to the driver for the same reason.
@@ -10,22 +10,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from dmvc.data.matrices import Matrix, to_dense, unit_rows
-from dmvc.graph.neighbours import Graphs
+from dmvc.graph.lists import positive_part
+from dmvc.graph.neighbours import TILE_ROWS
 from dmvc.graph.sample import FitSample
-from dmvc.graph.search import TILE_ROWS
 from dmvc.methods.ciscal import settings as limits
-from dmvc.methods.ciscal.dictionary import Dictionary, filled_hubs
-from dmvc.methods.ciscal.graph_term import adjacency, laplacian, link_hubs, walk_of
-from dmvc.methods.ciscal.model import CISCALModel, Guide, Rows, account
+from dmvc.methods.ciscal.dictionary import Dictionary, filled_landmarks
+from dmvc.methods.ciscal.graph_term import adjacency, laplacian, link_landmarks, walk_of
+from dmvc.methods.ciscal.model import CISCALModel
 from dmvc.methods.ciscal.settings import Settings
-from dmvc.methods.labelling import Solution
+from dmvc.methods.contract import Solution, StoredRows
 from dmvc.partition.eigen import leading_eigenpairs
-from dmvc.partition.kmeans import find_centres
+from dmvc.partition.kmeans import random_centres
 from dmvc.partition.spectral import Embedding
-from dmvc.runtime.engine import Engine, PartialSums, Task
+from dmvc.runtime.engine import PartialSums, Task
 from dmvc.runtime.sources import ArraySource, FieldSource, Source
 from dmvc.runtime.stores import ArrayGroup, Field
 
@@ -47,35 +46,22 @@ class Whole:
         return self.source.cut(*(self.rows or (0, self.source.group.n_rows)))
 
 
-@dataclass(frozen=True)
 class Square:
     """A problem in which every sample is rebuilt from all the others."""
 
-    engine: Engine
-    survey: FitSample
-    settings: Settings
-    links: Graphs
-    atoms: Dictionary
-    L: sparse.csr_array
-
-    @classmethod
-    def of(cls, engine: Engine, survey: FitSample, settings: Settings) -> "Square":
-        """Make, or resume, the graphs and the atoms."""
-        n, graph = survey.shape.m, settings.graph
-        block_rows = max(engine.block_rows // TILE_ROWS, 1) * TILE_ROWS
-        engine = replace(engine, block_rows=n if n <= limits.ONE_BLOCK_ROWS else block_rows)
-        links = engine.checkpoint("links", Graphs, lambda: link_hubs(engine, survey.columns, graph))
-        near = adjacency(links, graph, 1)
-        A = adjacency(links, graph, graph.hops) if graph.hops > 1 else near
-        return cls(engine, survey, settings, links, filled_hubs(survey.columns, near), laplacian(A))
-
-    @property
-    def n(self) -> int:
-        """The number of samples."""
-        return self.survey.shape.m
+    def __init__(self, sample: FitSample, settings: Settings) -> None:
+        self.sample, self.settings, self.n = sample, settings, sample.shape.m
+        rows = max(sample.engine.block_rows // TILE_ROWS, 1) * TILE_ROWS
+        self.engine = replace(
+            sample.engine, block_rows=self.n if self.n <= limits.ONE_BLOCK_ROWS else rows
+        )
+        self.search, self.links = link_landmarks(replace(sample, engine=self.engine), settings)
+        near = adjacency(self.links, settings.binary, 1)
+        A = adjacency(self.links, settings.binary, settings.hops) if settings.hops > 1 else near
+        self.dictionary, self.L = filled_landmarks(sample.anchors, near), laplacian(A)
 
     def rows_of(self, group: ArrayGroup, *names: str) -> dict[str, Source]:
-        """Return the sources that give a block its own rows of these fields."""
+        """Return the sources that give a block its index rows of these fields."""
         return {name: self.engine.field(group, name) for name in names}
 
     def whole(self, group: ArrayGroup, name: str, rows: tuple[int, int] | None = None) -> Whole:
@@ -90,8 +76,8 @@ class Square:
         reads: dict[str, Source],
         writes: ArrayGroup | None,
     ) -> PartialSums:
-        """Run a pass whose task also gets the numbers of its rows, as `own`."""
-        reads = reads | {"own": ArraySource(np.arange(self.n))}
+        """Run a pass whose task also gets the numbers of its rows, as `index`."""
+        reads = reads | {"index": ArraySource(np.arange(self.n))}
         return self.engine.run(label, task, shared, range(self.n), reads, writes)
 
     def write(
@@ -115,49 +101,31 @@ class Square:
         return self.engine.run(label, _apply, (function, arguments), range(1), reads)["result"]
 
     def solution(
-        self,
-        group: ArrayGroup,
-        F: np.ndarray,
-        history: list[dict],
-        guide: Guide | None,
-        metric: Any,
-        corrections: np.ndarray,
-        tensor: list[sparse.csr_array] | None = None,
+        self, group: ArrayGroup, F: np.ndarray, last: Any, e: np.ndarray, tensor: list | None = None
     ) -> Solution:
-        """Return the solution whose shared coefficients are the field "C" of a group."""
-        engine, survey, settings = self.engine, self.survey, self.settings
-        shape, C = survey.shape, np.concatenate(list(engine.blocks(group, "C")))
-        rows = account(C, corrections, self.links, F)
-        model = CISCALModel(
-            settings.terms,
-            settings.tol,
-            settings.graph,
-            self.atoms.under(metric),
+        """Return the solution whose coefficients are the field "C" of a group, with embedding F."""
+        sample, settings, index = self.sample, self.settings, self.sample.anchor_index
+        C, e = positive_part(np.concatenate(list(self.engine.blocks(group, "C")))), e.astype("f4")
+        graph = (
+            self.search,
+            settings.hops,
+            self.dictionary.under(last.metric),
             walk_of(self.links),
-            rows.S,
-            guide,
-            Embedding(F, None),
-            F,
-            rows.corrections,
-            tensor,
         )
-        fields, reads = Rows.fields(self.n, shape.n_views), {"own": ArraySource(survey.own)}
-
-        def in_input_order() -> ArrayGroup:
-            group = engine.new_group("rows", self.n, fields)
-            engine.run("labelling", _take, rows, range(self.n), reads, group)
-            return group
-
-        group = engine.checkpoint("rows", ArrayGroup, in_input_order)
-        centres = find_centres(F, shape.n_clusters, settings.seed)
-        return Solution(model, group, centres, np.full(shape.n_views, 1 / shape.n_views), history)
+        centres = random_centres(F, sample.n_clusters, sample.seed)
+        fitted: tuple = (C, last.guide, Embedding(F, None), F, centres, e, tensor)
+        model = CISCALModel(settings.terms, settings.tol, *graph, *fitted)
+        rows = {"Z": C[index], "e": e[index], "links": self.links[index], "anchor_index": index}
+        stored = StoredRows(model.label_rows, {name: ArraySource(x) for name, x in rows.items()})
+        about = {"history": last.history, "converged": last.converged}
+        return Solution(model, stored, anchor_rows=sample.anchors.rows, **about)
 
 
-def tiles(own: np.ndarray) -> Iterator[tuple[slice, slice]]:
+def tiles(index: np.ndarray) -> Iterator[tuple[slice, slice]]:
     """Yield each tile of a block: its rows within the block, and within the whole."""
-    for start in range(0, len(own), TILE_ROWS):
-        stop = min(start + TILE_ROWS, len(own))
-        yield slice(start, stop), slice(own[0] + start, own[0] + stop)
+    for start in range(0, len(index), TILE_ROWS):
+        stop = min(start + TILE_ROWS, len(index))
+        yield slice(start, stop), slice(index[0] + start, index[0] + stop)
 
 
 def tiled_product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
@@ -169,13 +137,13 @@ def tiled_product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
 
 
 def residual_squares(
-    atoms: Dictionary, v: int, coefficients: np.ndarray, own: np.ndarray, counted: np.ndarray
+    dictionary: Dictionary, v: int, coefficients: np.ndarray, index: np.ndarray, counted: np.ndarray
 ) -> list[np.ndarray]:
     """Return, per tile, the squared column norms of X - coefficients X over the counted rows."""
     return [
         counted[part]
-        @ np.square(to_dense(atoms.rows(v, rows)) - atoms.rebuild(v, coefficients[part]))
-        for part, rows in tiles(own)
+        @ np.square(to_dense(dictionary.rows(v, rows)) - dictionary.rebuild(v, coefficients[part]))
+        for part, rows in tiles(index)
     ]
 
 
@@ -192,7 +160,3 @@ def embed(C: np.ndarray, k: int, start: np.ndarray | None) -> tuple[np.ndarray, 
 def _apply(shared: tuple[Callable, tuple], matrix: np.ndarray) -> tuple[dict, PartialSums]:
     function, arguments = shared
     return {}, {"result": function(matrix, *arguments)}
-
-
-def _take(rows: Rows, own: np.ndarray) -> tuple[dict[str, Matrix], PartialSums]:
-    return {name: values[own] for name, values in vars(rows).items()}, {}

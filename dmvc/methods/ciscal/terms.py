@@ -1,5 +1,8 @@
 """CISCAL's adaptive loss and group norms: their values, weights and proximal steps."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from dmvc.compiled import kernel
@@ -9,14 +12,14 @@ _CLOSE = 1e-6
 
 
 @kernel
-def adaptive_loss(r: np.ndarray, sigma: float) -> np.ndarray:
+def adaptive_loss(r: Any, sigma: float) -> Any:
     """Return h(r) = (1 + sigma) r^2 / (r + sigma), which lies between r and r^2."""
     return (1 + sigma) * r * r / (r + sigma)
 
 
 @kernel
-def adaptive_weight(r: np.ndarray, sigma: float) -> np.ndarray:
-    """Return w(r) = h'(r) / 2r. The parabola with this curvature touches h at r, from above."""
+def adaptive_weight(r: Any, sigma: float) -> Any:
+    """Return w(r) = h'(r) / 2r. The IRLS majoriser w r^2 + constant touches h at r."""
     return (1 + sigma) * (r + 2 * sigma) / (2 * (r + sigma) * (r + sigma))
 
 
@@ -53,7 +56,8 @@ def fit_corrections(
     """
     xx, xy, yy = moments[0], moments[1], moments[2]
     sigma = costs[2]
-    e[:] = 0
+    for v in range(len(e)):
+        e[v] = 0
     moved = 1.0
     for step in range(_MOST_STEPS + 1):
         value = curvature = 0.0
@@ -61,7 +65,7 @@ def fit_corrections(
             w[v] = 1.0 if observed[v] else 0.0
             part = (1 - e[v]) * ((1 - e[v]) * xx[v] - 2 * xy[v])
             if observed[v] and sigma > 0:
-                r = np.sqrt(max(part + yy[v], 0.0))
+                r = math.sqrt(max(part + yy[v], 0.0))
                 w[v] = adaptive_weight(r, sigma)
                 value += adaptive_loss(r, sigma) - w[v] * yy[v]
             else:
@@ -76,7 +80,7 @@ def fit_corrections(
     for v in range(len(e)):
         value += costs[1] * abs(e[v])
         squares += e[v] * e[v]
-    return value + costs[0] * np.sqrt(squares)
+    return value + costs[0] * math.sqrt(squares)
 
 
 @kernel
@@ -93,7 +97,7 @@ def _proximal_step(
     squares = moved = 0.0
     for v in range(len(e)):
         squares += _soft(e[v] + w[v] * ((1 - e[v]) * xx[v] - xy[v]) / curvature, within) ** 2
-    factor = max(1 - across / np.sqrt(squares), 0.0) if squares > 0 else 0.0
+    factor = max(1 - across / math.sqrt(squares), 0.0) if squares > 0 else 0.0
     for v in range(len(e)):
         new = factor * _soft(e[v] + w[v] * ((1 - e[v]) * xx[v] - xy[v]) / curvature, within)
         moved, e[v] = max(moved, abs(new - e[v])), new

@@ -6,7 +6,6 @@ Gram matrices come stacked as (rows, views + 1, columns): one per view, and then
 import numpy as np
 
 from dmvc.compiled import kernel
-from dmvc.methods.ciscal.link_sums import gather
 from dmvc.methods.ciscal.terms import fit_corrections
 
 _MOST_SWEEPS = 200
@@ -18,12 +17,12 @@ _STRIP = 16
 
 @kernel
 def project_rows(
-    B: np.ndarray, first: int, C: np.ndarray, Z: np.ndarray, momentum: float
+    B: np.ndarray, first: int, C: np.ndarray, Y: np.ndarray, momentum: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Project rows of the whole matrix B: symmetric, non-negative, with a zero diagonal.
 
-    C and Z are the last iterate and look-ahead point, for the rows from `first` on. Returns the
-    new ones, and per row the squared step from Z and its product with the change in C.
+    C and Y are the last iterate and look-ahead point, for the rows from `first` on. Returns the
+    new ones, and per row the squared step from Y and its product with the change in C.
     """
     new, ahead, sums = np.empty_like(C), np.empty_like(C), np.zeros((len(C), 2))
     for top in range(0, len(C), _STRIP):
@@ -37,7 +36,7 @@ def project_rows(
         target[first + i] = 0
         squares = uphill = np.float32(0)
         for j in range(len(row)):
-            step, change = Z[i, j] - target[j], target[j] - C[i, j]
+            step, change = Y[i, j] - target[j], target[j] - C[i, j]
             squares += step * step
             uphill += step * change
             ahead[i, j] = target[j] + np.float32(momentum) * change
@@ -47,20 +46,20 @@ def project_rows(
 
 @kernel
 def correct_rows(
-    Z: np.ndarray,
+    Y: np.ndarray,
     grams: np.ndarray,
     first: int,
     rebuilt: np.ndarray,
     observed: np.ndarray,
     costs: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Apply `fit_corrections` to the rows of Z from `first` on. `rebuilt` holds their y.y."""
-    e, w, values = np.empty(observed.shape), np.empty(observed.shape), np.empty(len(Z))
+    """Apply `fit_corrections` to the rows of Y from `first` on. `rebuilt` holds their y.y."""
+    e, w, values = np.empty(observed.shape), np.empty(observed.shape), np.empty(len(Y))
     moments = np.empty((3, observed.shape[1]))
-    for i in range(len(Z)):
+    for i in range(len(Y)):
         for v in range(observed.shape[1]):
             row = grams[first + i, v]
-            moments[0, v], moments[1, v] = row[first + i], _dot(Z[i], row)
+            moments[0, v], moments[1, v] = row[first + i], _dot(Y[i], row)
             moments[2, v] = rebuilt[i, v]
         values[i] = fit_corrections(moments, observed[i], costs, e[i], w[i])
     return e, w, values
@@ -68,102 +67,113 @@ def correct_rows(
 
 @kernel
 def descend_rows(
-    Z: np.ndarray,
+    Y: np.ndarray,
     product: np.ndarray,
     grams: np.ndarray,
     pulls: np.ndarray,
     closeness: np.ndarray,
     gamma: float,
-    step: float,
+    rate: float,
     out: np.ndarray,
 ) -> np.ndarray:
-    """Write Z - step x gradient, and return each row's quadratic and block terms.
+    """Write Y - rate x gradient, and return each row's quadratic and block terms.
 
     The gradient is 2 (product - sum_v pulls_v grams_v) + gamma (1 - closeness), for these rows.
     """
-    values = np.empty(len(Z))
-    g, rate = np.float32(gamma), np.float32(step)
-    for i in range(len(Z)):
+    values = np.empty(len(Y))
+    g, step = np.float32(gamma), np.float32(rate)
+    for i in range(len(Y)):
         value, target = np.float32(0), out[i]
         for j in range(len(target)):
             cost = g - g * closeness[i, j]
-            value += Z[i, j] * (product[i, j] + cost)
-            target[j] = Z[i, j] - rate * (product[i, j] + product[i, j] + cost)
+            value += Y[i, j] * (product[i, j] + cost)
+            target[j] = Y[i, j] - step * (product[i, j] + product[i, j] + cost)
         for v in range(pulls.shape[1]):
-            _add(target, 2 * step * pulls[i, v], grams[i, v])
+            _add(target, 2 * rate * pulls[i, v], grams[i, v])
         values[i] = value
     return values
 
 
-@kernel
 def solve_rows(
     K: np.ndarray,
     squares: np.ndarray,
-    observed: np.ndarray,
-    columns: np.ndarray,
-    weights: np.ndarray,
     grams: np.ndarray,
-    hubs: np.ndarray,
-    places: np.ndarray,
-    atoms_t: np.ndarray,
-    beta: float,
-    gamma: float,
+    graph: tuple[np.ndarray, np.ndarray, float],
+    cost: np.ndarray,
     costs: np.ndarray,
     tol: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Find each sample's coefficients z >= 0 and corrections, given those of its neighbours.
+    """Find each sample's coefficients z >= 0 and corrections e, given those of its neighbours.
 
-    This minimises the loss and the norms of `fit_corrections`, plus beta sum_a weights_a
-    |z - hubs_a|^2, plus gamma z.(1 - p atoms_t), where p is the neighbours' mean place.
+    This minimises the loss and the norms of `fit_corrections`, plus
+    beta (degree |z|^2 - 2 z . pull) + z . cost, by turns in z and in e.
 
     Parameters
     ----------
-    K, squares, observed : arrays (rows, views, m), (rows, views), (rows, views)
-        The samples' products with the atoms and with themselves, and the views that they have.
-    columns, weights : arrays (rows, slots)
-        Their neighbours in all views.
-    grams : array (m, views + 1, m)
-    hubs, places : arrays (columns, m), (columns, k)
-        The coefficients and the embedding of each possible neighbour.
-    atoms_t : array (k, m)
-        The embedding of the atoms.
+    K, squares : float32 arrays (rows, views, m), (rows, views)
+        The samples' products with the m atoms and with themselves; 0 where they lack the view.
+    grams : float32 array (m, views + 1, m)
+    graph : (pull, degree, beta)
+        B U (rows, m) and B 1 (rows,), for the samples' links B to landmarks with coefficients U.
+    cost : float32 array (rows, m)
+    costs : array (3,)
+        As `fit_corrections` takes them.
     tol : float
         A row is solved once no coefficient moves by more than this share of the largest.
 
     Returns
     -------
     Z, e, values
-        `values` is each row's minimum, less its terms in `hubs`.
+        `values` is each row's minimum, less its term in the pull.
     """
-    n_rows, n_views, m = K.shape
-    Z, E, values = np.empty((n_rows, m), np.float32), np.zeros(observed.shape), np.empty(n_rows)
-    pull, cost, slope, scratch = np.empty((4, m), np.float32)
-    place, moments = np.empty(places.shape[1], np.float32), np.zeros((3, n_views))
-    w, last_e, last_w = np.empty((3, n_views))
-    H, weighed = np.empty((m, m), np.float32), np.full(n_views, -1.0)
+    (pull, degree, beta), observed = graph, squares > 0
+    start = pull > _SMALLEST_START * pull.max(axis=1, keepdims=True, initial=0)
+    Z = start * pull * (1 / np.maximum(degree, 1e-30))[:, None].astype(np.float32)
+    linear = (np.float32(beta) * pull - cost / 2, (beta * degree).astype(np.float32))
     # Rows with the same views follow each other, and so share H.
-    patterns = (observed * np.sqrt(np.arange(n_views) + np.pi)).sum(axis=1)
-    for i in np.argsort(patterns):
+    order = np.argsort(observed @ np.sqrt(np.arange(K.shape[1]) + np.pi))
+    results = (Z, np.zeros(squares.shape), np.empty(len(K)))
+    _alternate((K, squares, observed), grams, linear, costs, tol, order, results)
+    return Z, results[1], results[2] + np.vecdot(Z, cost)
+
+
+@kernel
+def _alternate(
+    samples: tuple,
+    grams: np.ndarray,
+    linear: tuple,
+    costs: np.ndarray,
+    tol: float,
+    order: np.ndarray,
+    results: tuple,
+) -> None:
+    (K, squares, observed), (drift, ridge), (Z, E, values) = samples, linear, results
+    _, n_views, m = K.shape
+    target, slope, H = (
+        np.empty(m, np.float32),
+        np.empty(m, np.float32),
+        np.empty((m, m), np.float32),
+    )
+    w, last_e, last_w, weighed = (
+        np.empty(n_views),
+        np.empty(n_views),
+        np.empty(n_views),
+        np.empty(n_views),
+    )
+    moments = np.empty((3, n_views))
+    for v in range(n_views):
+        moments[2, v], weighed[v] = 0, -1
+    for i in order:
         z, e = Z[i], E[i]
-        degree = gather(columns[i], weights[i], hubs, pull)
-        gather(columns[i], weights[i], places, place)
-        cost[:] = gamma
-        length = np.sqrt(_dot(place, place)) + 1e-30
-        for p in range(len(place)):
-            _add(cost, -gamma * place[p] / length, atoms_t[p])
-        least = _SMALLEST_START * max(float(pull.max()), 0.0)
-        share = np.float32(1 / max(degree, 1e-30))
-        for j in range(m):
-            z[j] = pull[j] * share if pull[j] > least else 0
         for v in range(n_views):
             w[v], moments[0, v] = observed[i, v], squares[i, v]
         for _ in range(_MOST_REWEIGHTINGS):
             for j in range(m):
-                slope[j] = np.float32(beta) * pull[j] - np.float32(0.5) * cost[j]
+                target[j] = drift[i, j]
             for v in range(n_views):
-                _add(slope, w[v] * (1 - e[v]), K[i, v])
+                _add(target, w[v] * (1 - e[v]), K[i, v])
             _weigh(grams, w, H, weighed)
-            quadratic = _descend(z, slope, H, np.float32(beta * degree), tol, scratch)
+            quadratic = _descend(z, target, H, ridge[i], tol, slope)
             for v in range(n_views):
                 moments[1, v], last_e[v], last_w[v] = _dot(z, K[i, v]), e[v], w[v]
                 if costs[2] > 0 and observed[i, v]:
@@ -175,8 +185,6 @@ def solve_rows(
                 values[i] += (w[v] - last_w[v]) * moments[2, v]
             if moved <= tol:
                 break
-        values[i] += _dot(z, cost)
-    return Z, E, values
 
 
 @kernel
@@ -187,8 +195,9 @@ def _weigh(grams: np.ndarray, w: np.ndarray, H: np.ndarray, weighed: np.ndarray)
         changed |= w[v] != weighed[v]
         weighed[v] = w[v]
     if changed:
-        H[:] = 0
         for j in range(len(H)):
+            for p in range(len(H)):
+                H[j, p] = 0
             for v in range(len(w)):
                 _add(H[j], w[v], grams[j, v])
 

@@ -1,45 +1,32 @@
 """The TCGL estimator."""
 
-import os
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError
 from dmvc.graph.sample import FitSample
-from dmvc.graph.search import GRAPH_KINDS
 from dmvc.methods.base import MultiViewClustering
-from dmvc.methods.labelling import Solution
-from dmvc.methods.parameters import choice, number, whole
-from dmvc.methods.schema import Schema
+from dmvc.methods.contract import Solution
 from dmvc.methods.tcgl.model import TCGLModel
-from dmvc.methods.tcgl.settings import Settings, needs
-from dmvc.methods.tcgl.solver import solve
+from dmvc.methods.tcgl.settings import FEWEST_ITERATIONS, Settings, needs
+from dmvc.methods.tcgl.solver import Solver
+from dmvc.parameters import choice, number, whole
 from dmvc.preprocessing.sizing import Sampling, Shape
-from dmvc.runtime.engine import Engine
 from dmvc.runtime.planning import Needs
 
-_PAPER: dict[str, Any] = {
-    "order": "given",
-    "n_anchors": "all",
-    "max_fit_rows": None,
-    "n_neighbors": 13,
-    "fusion": 0.0,
-    "weigh_views": False,
-    "learn_metric": False,
-    "low_rank_weight": 4.0,
-    "ridge_weight": 0.01,
-    "cluster_weight": 0.01,
-    "max_iter": 8,
-    "tol": 0.0,
-    "safeguards": False,
-}
+#: The parameters that first reach the consensus graph in iterations 1, 2 and 3.
+_USED_FROM = (
+    ("ridge_weight", "cluster_weight", "tol"),
+    ("fidelity_weight", "penalty"),
+    ("low_rank_weight", "singular_value_weights", "penalty_growth", "order"),
+)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TCGL(MultiViewClustering):
     """Tensorised consensus graph learning, for multi-view data with missing views.
 
@@ -143,6 +130,8 @@ class TCGL(MultiViewClustering):
         and "penalty". The objective need not fall, since the steps for the embedding and the
         view weights are not exact minimisers.
     n_iter_ : int
+    converged_ : bool
+        False if `max_iter` ended the loop while more than `tol` of the labels still changed.
     mask_ : ndarray of shape (n_samples, n_views)
         True where a sample has a view.
     view_names_, preprocess_ : list of str
@@ -163,71 +152,39 @@ class TCGL(MultiViewClustering):
     True
     """
 
-    _model_type = TCGLModel
-    _all_columns_up_to = 3000
+    model_type = TCGLModel
+    PAPER: ClassVar[dict[str, Any]] = {
+        "order": "given",
+        "n_anchors": "all",
+        "max_fit_rows": None,
+        "n_neighbors": 13,
+        "fusion": 0.0,
+        "weigh_views": False,
+        "learn_metric": False,
+        "low_rank_weight": 4.0,
+        "ridge_weight": 0.01,
+        "cluster_weight": 0.01,
+        "max_iter": 8,
+        "tol": 0.0,
+        "safeguards": False,
+    }
 
-    def __init__(
-        self,
-        n_clusters: int | str | Sequence[int] = 8,
-        *,
-        n_neighbors: int | str = "auto",
-        n_wide_neighbors: int | str = "auto",
-        n_anchors: int | str | None = "auto",
-        min_anchor_views: int = 1,
-        max_fit_rows: int | None = 200_000,
-        preprocess: Any = "auto",
-        max_features: int | None = None,
-        weigh_views: bool = True,
-        learn_metric: bool = True,
-        graph: str = "fused",
-        fusion: float = 0.5,
-        order: str = "learned",
-        low_rank_weight: float = 2.0,
-        singular_value_weights: Any = None,
-        fidelity_weight: float = 1.0,
-        ridge_weight: float = 0.3,
-        cluster_weight: float = 3.0,
-        penalty: float = 2.0,
-        penalty_growth: float = 1.5,
-        max_iter: int = 3,
-        tol: float = 0.005,
-        safeguards: bool = True,
-        random_state: Any = 0,
-        executor: str = "auto",
-        memory: str | int | None = None,
-        store: str | os.PathLike | None = None,
-        resume: bool = False,
-        n_threads: int | None = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.n_neighbors = n_neighbors
-        self.n_wide_neighbors = n_wide_neighbors
-        self.n_anchors = n_anchors
-        self.min_anchor_views = min_anchor_views
-        self.max_fit_rows = max_fit_rows
-        self.preprocess = preprocess
-        self.max_features = max_features
-        self.weigh_views = weigh_views
-        self.learn_metric = learn_metric
-        self.graph = graph
-        self.fusion = fusion
-        self.order = order
-        self.low_rank_weight = low_rank_weight
-        self.singular_value_weights = singular_value_weights
-        self.fidelity_weight = fidelity_weight
-        self.ridge_weight = ridge_weight
-        self.cluster_weight = cluster_weight
-        self.penalty = penalty
-        self.penalty_growth = penalty_growth
-        self.max_iter = max_iter
-        self.tol = tol
-        self.safeguards = safeguards
-        self.random_state = random_state
-        self.executor = executor
-        self.memory = memory
-        self.store = store
-        self.resume = resume
-        self.n_threads = n_threads
+    n_neighbors: int | str = "auto"
+    n_wide_neighbors: int | str = "auto"
+    weigh_views: bool = True
+    learn_metric: bool = True
+    graph: str = "fused"
+    fusion: float = 0.5
+    order: str = "learned"
+    low_rank_weight: float = 2.0
+    singular_value_weights: Any = None
+    fidelity_weight: float = 1.0
+    ridge_weight: float = 0.3
+    cluster_weight: float = 3.0
+    penalty: float = 2.0
+    penalty_growth: float = 1.5
+    max_iter: int = 3
+    tol: float = 0.005
 
     @classmethod
     def paper(cls, n_clusters: int = 8, **parameters: Any) -> Self:
@@ -236,19 +193,29 @@ class TCGL(MultiViewClustering):
         Those scores come from rows that are sorted by class, and collapse on shuffled rows. Use
         this to study the paper, not to cluster. Keyword arguments override the settings.
         """
-        return cls(n_clusters, **(_PAPER | parameters))
+        return cls(n_clusters, **(cls.PAPER | parameters))
 
-    def _sampling(self, data: Dataset, schema: Schema, chosen: int | None = None) -> Sampling:
+    def sampling(self, data: Dataset, chosen: int | None = None) -> Sampling:
+        """Add whether to learn the views' weights and metrics."""
         return replace(
-            super()._sampling(data, schema, chosen),
+            super().sampling(data, chosen),
             weigh_views=choice("weigh_views", self.weigh_views, (True, False)),
             learn_metric=choice("learn_metric", self.learn_metric, (True, False)),
         )
 
-    def _needs(self, shape: Shape) -> Needs:
-        return needs(shape, self._settings(shape, 0))
+    def needs(self, shape: Shape) -> Needs:
+        """Check the parameters, and predict the bytes of a fit."""
+        return needs(shape, self.settings(shape))
 
-    def _solve(self, engine: Engine, survey: FitSample, seed: int) -> Solution:
+    def ignored_parameters(self, shape: Shape) -> dict[str, str]:
+        """Return the parameters that this graph, or so few iterations, never use."""
+        unused = [name for names in _USED_FROM[self.max_iter :] for name in names]
+        heat = ["fusion", "n_wide_neighbors"] * (self.graph == "heat")
+        ignored = dict.fromkeys(unused, f"with max_iter={self.max_iter}")
+        return ignored | dict.fromkeys(heat, "with graph='heat'")
+
+    def solve(self, sample: FitSample) -> Solution:
+        """Build the views' graphs, refine their consensus, and cluster it."""
         if self.order == "given":
             warnings.warn(
                 "order='given' makes the result depend on the order of the rows: if they are "
@@ -256,15 +223,22 @@ class TCGL(MultiViewClustering):
                 DataWarning,
                 stacklevel=2,
             )
-        return solve(engine, survey, self._settings(survey.shape, seed))
+        solution = Solver(sample, self.settings(sample.shape)).solve()
+        # The default is a fixed schedule, which converged_ and run.json report on.
+        if not solution.converged and self.tol and self.max_iter != FEWEST_ITERATIONS:
+            changed = solution.history[-1]["labels_changed"]
+            message = f"the solver used up max_iter while {changed:.1%} of the labels still changed"
+            warnings.warn(message, DataWarning, stacklevel=2)
+        return solution
 
-    def _settings(self, shape: Shape, seed: int) -> Settings:
+    def settings(self, shape: Shape) -> Settings:
+        """Return the checked parameters in the model's own symbols."""
         k = whole("n_neighbors", self.n_neighbors, 1, ("auto", None))
         wide = whole("n_wide_neighbors", self.n_wide_neighbors, 0, ("auto",))
         return Settings(
             k=None if k == "auto" else k,
             wide=None if wide == "auto" else wide,
-            graph=choice("graph", self.graph, GRAPH_KINDS),
+            graph=choice("graph", self.graph, ("fused", "heat")),
             theta=number("fusion", self.fusion, 0, 1),
             order=choice("order", self.order, ("learned", "given")),
             beta=number("low_rank_weight", self.low_rank_weight),
@@ -277,7 +251,6 @@ class TCGL(MultiViewClustering):
             max_iter=whole("max_iter", self.max_iter, 0),
             tol=number("tol", self.tol, 0, 1),
             safeguards=self.safeguards,
-            seed=seed,
         )
 
     def _singular_weights(self, n_views: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""An order of the columns in which similar samples are neighbours, found without labels."""
+"""An order of the anchors in which similar samples are neighbours, found without labels."""
 
 import numpy as np
 from scipy.cluster.hierarchy import leaves_list, linkage

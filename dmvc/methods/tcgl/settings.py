@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.fft import next_fast_len
 
-from dmvc.graph.search import TILE_ROWS
+from dmvc.graph.neighbours import TILE_ROWS
 from dmvc.methods.tcgl.ordering import MOST_WARD_ROWS
 from dmvc.preprocessing.sizing import Shape
 from dmvc.runtime.planning import Needs
+
+#: The shrinkage of iteration 1 reaches Z in iteration 2, and S in iteration 3.
+FEWEST_ITERATIONS = 3
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,6 @@ class Settings:
     max_iter: int
     tol: float
     safeguards: bool
-    seed: int
 
     def neighbours(self, shape: Shape) -> tuple[int, int]:
         """Return the numbers of near neighbours, and of all, per row and view."""
@@ -55,21 +57,23 @@ def needs(shape: Shape, settings: Settings) -> Needs:
     k, wide = settings.neighbours(shape)
     tensor_row = 4 * V * (2 * next_fast_len(m, real=True) + 2)
     graph_row = 8 * V * min(3 * k if settings.graph == "heat" else wide, m)
-    # A row of S spreads over about one cluster's columns.
+    # A row of S spreads over about one cluster's anchors.
     S_row, F_row = 8 * min(2 * m // c + 32, m), 4 * (2 * c + 2)
     slice_sums = 32 * V * V * (m // 2 + 1)
     embedding_sum = 8 * m * m if m < n else 8 * m * (3 * c + 16)
     step = m * 2 * F_row + slice_sums // 4
-    eigensolver = 8 * embedding_sum if m == n else 3 * embedding_sum + shape.watched * 2 * S_row
+    eigensolver = (
+        8 * embedding_sum if m == n else 3 * embedding_sum + shape.subsample_rows * 2 * S_row
+    )
     # Two generations of Z and T coexist, but the last iterations write less.
     tensors = min(settings.max_iter, 4) if settings.max_iter > 2 else 1
-    calibration = (4 * V + 24) * shape.calibrating**2
     return Needs(
         n_rows=n,
         per_row=max(3 * (tensor_row + S_row + graph_row + F_row), shape.reading_bytes),
         per_task=4 * (slice_sums + embedding_sum) + TILE_ROWS * m * (16 + 4 * V),
-        shared=shape.column_bytes + (settings.max_iter + 1) * step,
-        driver=shape.driver_bytes + max(eigensolver, 8 * min(m, MOST_WARD_ROWS) ** 2, calibration),
+        shared=shape.anchor_bytes + (settings.max_iter + 1) * step,
+        driver=shape.driver_bytes
+        + max(eigensolver, 8 * min(m, MOST_WARD_ROWS) ** 2, shape.calibration_bytes),
         state=n * (tensors * tensor_row // 2 + 2 * S_row + 2 * graph_row)
         + shape.n_input * (S_row + F_row),
         advice="lower n_anchors" + (" or max_fit_rows" if m < n else ""),

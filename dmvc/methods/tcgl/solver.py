@@ -1,4 +1,4 @@
-"""TCGL's augmented Lagrangian loop, as the driver sees it."""
+"""TCGL's augmented Lagrangian loop, as the driver sees it: the filters, F, alpha and the labels."""
 
 from dataclasses import dataclass, replace
 
@@ -6,34 +6,35 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.data.matrices import Matrix
-from dmvc.graph.neighbours import Graphs
+from dmvc.graph.lists import NeighbourLists
 from dmvc.graph.sample import FitSample
-from dmvc.methods.labelling import InputEmbedding, Solution
-from dmvc.methods.tcgl import updates as terms
-from dmvc.methods.tcgl.assign_labels import final_centres
-from dmvc.methods.tcgl.model import Problem, Rows, Step, TCGLModel, advance, placed
-from dmvc.methods.tcgl.settings import Settings
-from dmvc.methods.tcgl.start import Start, graph_sources, make_start
-from dmvc.methods.tcgl.tsvd import complete_gram, shrinkage_gap, slice_shrinkage
+from dmvc.methods.contract import Solution, StoredRows
+from dmvc.methods.tcgl.iteration import Problem, State, Step, iterate_rows
+from dmvc.methods.tcgl.model import InputEmbedding, TCGLModel
+from dmvc.methods.tcgl.settings import FEWEST_ITERATIONS, Settings
+from dmvc.methods.tcgl.start import Start, make_start
+from dmvc.methods.tcgl.tsvd import shrinkage_filters, shrinkage_gap
+from dmvc.partition import kmeans
 from dmvc.partition.assignment import assign
-from dmvc.partition.kmeans import find_centres, follow_labels
-from dmvc.partition.stored_graph import Embedded, embed, graph_tally
-from dmvc.runtime.engine import Engine, PartialSums
+from dmvc.partition.spectral import Spectrum
+from dmvc.partition.stored_graph import embed_stored, graph_sums
+from dmvc.runtime.engine import PartialSums
 from dmvc.runtime.loop import iterate
-from dmvc.runtime.sources import ArraySource
+from dmvc.runtime.sources import ArraySource, Source
 from dmvc.runtime.stores import ArrayGroup, Field
 
-#: The shrinkage of iteration 1 reaches Z in iteration 2, and S in iteration 3.
-_FEWEST_ITERATIONS = 3
+_MOST_PENALTY = 1e6
 
 
 @dataclass(frozen=True)
 class Iterate:
     """What the driver keeps of an iteration."""
 
-    group: ArrayGroup
-    embedded: Embedded
-    #: The labels of the watched rows.
+    #: The one group with its `State`; none before the first iteration.
+    groups: list[ArrayGroup]
+    #: The spectrum of S, and the subsample's embedding and labels in it.
+    spectrum: Spectrum
+    F: np.ndarray
     labels: np.ndarray
     alpha: np.ndarray
     #: The penalty of the next iteration, and the filters that finish this one.
@@ -42,137 +43,136 @@ class Iterate:
     record: dict
     #: The objective's tensor term.
     low_rank: float = 0.0
-    converged: bool = False
+    finished: bool = False
 
     def next_step(self, final: bool) -> Step:
-        """What the next iteration is handed."""
-        return Step(
-            self.alpha, self.rho, self.embedded.embedding, None if final else self.filters, final
+        """Return what the next iteration is handed."""
+        filters = None if final else self.filters
+        return Step(self.alpha, self.rho, self.spectrum.embedding, filters, final)
+
+
+class Solver:
+    """Fits TCGL to a sample. Making one builds the graphs, or resumes from them."""
+
+    def __init__(self, sample: FitSample, settings: Settings) -> None:
+        self.engine, self.settings = sample.engine, settings
+        self.start = self.engine.checkpoint("graphs", Start, lambda: make_start(sample, settings))
+        self.sample = replace(
+            sample, anchor_index=self.start.search.renumbered(sample.anchor_index)
         )
 
-
-@dataclass(frozen=True)
-class Loop:
-    """What stays the same from one iteration to the next."""
-
-    engine: Engine
-    survey: FitSample
-    settings: Settings
-    start: Start
+    def solve(self) -> Solution:
+        """Iterate, and cluster the last embedding."""
+        start, settings = self.start, self.settings
+        *earlier, last = iterates = list(
+            iterate(self.engine, self.first(), self.step, settings.max_iter)
+        )
+        centres, before, reads = self.find_centres(last), None, self._sources("anchor_index")
+        if earlier:
+            self.engine.drop(last.groups[0], "Z", "T")
+            reads["S"] = self.engine.field(last.groups[0], "S")
+            labels = assign(last.F, centres)[0]
+            before = InputEmbedding.of(start.spectrum.embedding, start.F, labels, len(centres))
+        steps = [each.next_step(each is earlier[-1]) for each in earlier]
+        model = TCGLModel(
+            start.search, start.problem, steps, last.spectrum.embedding, centres, before
+        )
+        return Solution(
+            model,
+            StoredRows(model.label_rows, reads),
+            anchor_rows=self.sample.anchors.rows[np.argsort(start.search.numbers)],
+            view_weights=last.alpha,
+            history=[each.record for each in iterates[1:]],
+            converged=not earlier or last.record["labels_changed"] < settings.tol,
+        )
 
     def first(self) -> Iterate:
         """Return iteration 0."""
-        start, trust = self.start, self.start.problem.trust.astype(np.float64)
-        embedded = start.embedded.reordered(start.problem.order)
-        return Iterate(
-            start.group, embedded, start.labels, trust / trust.sum(), self.settings.rho, None, {}
-        )
+        start, weights = self.start, self.start.problem.view_weights.astype(np.float64)
+        alpha, rho = weights / weights.sum(), self.settings.rho
+        return Iterate([], start.spectrum, start.F, start.labels, alpha, rho, None, {})
 
     def step(self, last: Iterate, t: int) -> Iterate:
-        """Run iteration t: one pass over the rows, then the small updates of J, F and alpha."""
-        settings, survey, problem = self.settings, self.survey, self.start.problem
-        group, tally = self.run_pass(last, t)
-        sums, length = tally["sums"], problem.length
+        """Run iteration t: a pass over the rows, then the filters of J, then F and alpha."""
+        settings, problem = self.settings, self.start.problem
+        group, sums = self.run_pass(last, t)
 
         filters, low_rank, residual = None, last.low_rank, last.record.get("residual", 0.0)
         if t < settings.max_iter:
-            gram, beta = complete_gram(tally["gram"]), settings.beta * self.start.scale
-            J = slice_shrinkage(gram, length, beta / last.rho, settings.singular_weights)
-            filters, low_rank = J.filters, beta * J.norm / length
-            squares = sums[terms.COMPLETED_SQUARES].sum()
-            residual = shrinkage_gap(gram, tally["cross"], filters, squares, length)
-        own, rough = (
-            placed(survey.own, problem.order),
-            t < min(_FEWEST_ITERATIONS, settings.max_iter),
-        )
-        embedded = embed(self.engine, survey, group, own, tally, last.embedded.eigenvectors, rough)
-        mean_gaps = sums[terms.OBSERVED_DISAGREEMENT] / tally["observed"]
-        alpha = problem.trust / np.maximum(mean_gaps, 1e-12)
-        alpha /= alpha.sum()
+            gram, m, beta = sums["gram"], problem.length, settings.beta * self.start.scale
+            filters, norm = shrinkage_filters(gram, m, beta / last.rho, settings.singular_weights)
+            residual = shrinkage_gap(gram, sums["cross"], filters, sums["squares"], m)
+            low_rank = beta * norm / m
+        rough = t < min(FEWEST_ITERATIONS, settings.max_iter)
+        spectrum, F = embed_stored(self.sample, group, sums, last.spectrum.vectors, rough)
+        alpha = update_alpha(problem.view_weights, sums["observed_disagreement"] / sums["observed"])
+        rho = min(settings.mu * last.rho, _MOST_PENALTY)
 
-        labels = follow_labels(embedded.watched, last.labels)[0]
-        changed = float(np.mean(labels != last.labels))
-        objective = (
-            last.alpha @ sums[terms.DISAGREEMENT]
-            + problem.kappa * sums[terms.INFIDELITY].sum()
-            + problem.lambda1 * sums[terms.CONSENSUS_SQUARES, 0]
-            + problem.lambda2 * sums[terms.SPREAD, 0]
-            + low_rank
-        )
+        labels = kmeans.follow_labels(F, last.labels)[0]
         record = {
             "iteration": t,
-            "objective": float(objective),
+            "objective": float(sums["objective"] + low_rank),
             "residual": residual,
-            "labels_changed": changed,
+            "labels_changed": (changed := float(np.mean(labels != last.labels))),
             "penalty": last.rho,
         }
-        converged = t >= _FEWEST_ITERATIONS and changed < settings.tol
-        rho = min(settings.mu * last.rho, 1e6)
-        return Iterate(group, embedded, labels, alpha, rho, filters, record, low_rank, converged)
+        finished = t >= FEWEST_ITERATIONS and changed < settings.tol
+        return Iterate(
+            [group], spectrum, F, labels, alpha, rho, filters, record, low_rank, finished
+        )
 
     def run_pass(self, last: Iterate, t: int) -> tuple[ArrayGroup, PartialSums]:
-        """Run the row updates of iteration t, and return their group and sums."""
-        engine, survey, problem = self.engine, self.survey, self.start.problem
-        n, m, V = survey.shape.n, survey.shape.m, survey.shape.n_views
-        fields = {"S": Field([m], sparse=True)}
+        """Run `iterate_rows` on every block, and return the new state's group and the sums."""
+        engine, problem, shape = self.engine, self.start.problem, self.sample.shape
+        fields = {"S": Field([shape.m], sparse=True)}
         if t < self.settings.max_iter:
-            fields["Z"] = Field([V, problem.length])
+            fields["Z"] = Field([shape.n_views, problem.length])
         if t < self.settings.max_iter - 1:
-            fields["T"] = Field([V, problem.length // 2 * 2 + 2])
-        group = engine.new_group(f"iteration-{t}", n, fields)
-        reads = graph_sources(engine, self.start.group)
-        if t > 1:
-            reads |= {name: engine.field(last.group, name) for name in last.group.fields}
-        reads |= {"own": ArraySource(survey.own), "watch": ArraySource(survey.watch)}
-        shared = (problem, last.next_step(t == self.settings.max_iter), m == n)
-        return group, engine.run(f"iteration {t}", _pass, shared, range(n), reads, group)
+            fields["T"] = Field([2, shape.n_views, problem.length // 2 + 1])
+        group = engine.new_group(f"iteration-{t}", shape.n, fields)
+        reads = self._sources("anchor_index", "subsample_index")
+        reads |= {name: engine.field(old, name) for old in last.groups for name in old.fields}
+        shared = (problem, last.next_step(t == self.settings.max_iter), shape.m == shape.n)
+        return group, engine.run(f"iteration {t}", _pass, shared, range(shape.n), reads, group)
+
+    def find_centres(self, last: Iterate) -> np.ndarray:
+        """Run k-means on the subsample from several starts, and let the input graph judge them."""
+        F, c, n, seed = last.F, self.sample.n_clusters, self.sample.shape.n, self.sample.seed
+        if not self.settings.safeguards:
+            return kmeans.random_centres(F, c, seed)
+        offers = [*kmeans.candidate_centres(F, c, seed), kmeans.follow_labels(F, last.labels)[1]]
+        labels = np.full((n, len(offers)), -1, np.int32)
+        labels[self.sample.subsample] = np.column_stack([assign(F, each)[0] for each in offers])
+        reads = self._sources() | {"labels": ArraySource(labels)}
+        sums = self.engine.run(
+            "choosing clusters", _flows, (self.start.problem, c), range(n), reads
+        )
+        return kmeans.best_centres(F, offers, sums["flows"])
+
+    def _sources(self, *names: str) -> dict[str, Source]:
+        return self.sample.sources(*names) | {"G": self.start.graphs(self.engine)}
 
 
-def prepare_loop(engine: Engine, survey: FitSample, settings: Settings) -> Loop:
-    """Make, or resume, everything that comes before the first iteration."""
-    start = engine.checkpoint("graphs", Start, lambda: make_start(engine, survey, settings))
-    return Loop(engine, survey, settings, start)
-
-
-def solve(engine: Engine, survey: FitSample, settings: Settings) -> Solution:
-    """Fit TCGL to the survey's rows."""
-    loop = prepare_loop(engine, survey, settings)
-    start = loop.start
-    *earlier, last = iterates = iterate(engine, loop.first(), loop.step, settings.max_iter)
-    history = [each.record for each in iterates[1:]]
-    problem = start.problem
-    if earlier:
-        engine.drop(last.group, "Z", "T")
-    else:
-        last = replace(last, embedded=start.embedded)
-        problem = replace(problem, order=np.arange(survey.shape.m))
-    F, steps = last.embedded.watched, [each.next_step(each is earlier[-1]) for each in earlier]
-    if settings.safeguards:
-        centres = final_centres(engine, survey, start.group, F, last.labels, settings.seed)
-    else:
-        centres = find_centres(F, survey.shape.n_clusters, settings.seed)
-    model = TCGLModel(start.recipe, problem, steps, last.embedded.embedding)
-    solution = Solution(model, last.group, centres, last.alpha, history)
-    if not earlier:
-        return solution
-    unsharpened = InputEmbedding.of(start.embedded, assign(F, centres)[0], len(centres))
-    return replace(solution, unsharpened=unsharpened, first_stage=start.group)
+def update_alpha(view_weights: np.ndarray, disagreement: np.ndarray) -> np.ndarray:
+    """Return alpha_v, proportional to w_v over the mean <W_v, (S - Z_v)^2> of v's rows."""
+    alpha = view_weights / np.maximum(disagreement, 1e-12)
+    return alpha / alpha.sum()
 
 
 def _pass(
     shared: tuple[Problem, Step, bool],
-    columns: np.ndarray,
-    weights: np.ndarray,
-    own: np.ndarray,
-    watch: np.ndarray,
+    G: NeighbourLists,
+    anchor_index: np.ndarray,
+    subsample_index: np.ndarray,
     S: sparse.csr_array | None = None,
-    Z: np.ndarray | None = None,
-    T: np.ndarray | None = None,
+    **tensors: np.ndarray,
 ) -> tuple[dict[str, Matrix], PartialSums]:
     problem, step, square = shared
-    rank = np.argsort(problem.order)
-    G = Graphs(columns, weights).renumbered(rank)
-    last = Rows(G.mean(len(rank), problem.trust) if S is None else S, Z, T)
-    new, sums = advance(problem, step, G, placed(own, problem.order), last)
-    observed = {"observed": (weights[:, :, 0] > 0).sum(axis=0)}
-    return vars(new), sums | observed | graph_tally(new.S, watch, square)
+    last = State(problem.first_S(G) if S is None else S, **tensors)
+    new, sums = iterate_rows(problem, step, G, anchor_index, last)
+    return vars(new), sums | graph_sums(new.S, subsample_index, square)
+
+
+def _flows(shared: tuple[Problem, int], G: NeighbourLists, labels: np.ndarray) -> tuple[dict, dict]:
+    (problem, c), rows = shared, labels[:, 0] >= 0
+    return {}, {"flows": kmeans.cluster_flows(problem.first_S(G[rows]), labels[rows], c)}

@@ -1,107 +1,115 @@
-"""TCGL's work before the loop: the view graphs, the first S and F, and the column order."""
+"""TCGL's work before the loop: the views' graphs, their embedding, and the order of the FFT.
 
-from dataclasses import dataclass
+The anchors are numbered here, once, by their place in the FFT. All later steps use that number.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.fft import next_fast_len
 
 from dmvc.data.matrices import Matrix
-from dmvc.graph.anchors import Anchors
-from dmvc.graph.neighbours import Graphs
+from dmvc.graph.lists import NeighbourLists
 from dmvc.graph.sample import FitSample
-from dmvc.graph.search import GraphRecipe, learn_recipe
-from dmvc.methods.tcgl.model import Problem
+from dmvc.graph.search import NeighbourSearch
+from dmvc.methods.tcgl.iteration import Problem
 from dmvc.methods.tcgl.ordering import ward_order
 from dmvc.methods.tcgl.settings import Settings
-from dmvc.methods.tcgl.tsvd import lag_correlation, typical_singular_value
-from dmvc.methods.tcgl.updates import CoNeighbours
+from dmvc.methods.tcgl.tsvd import add_gram, transform, typical_singular_value
+from dmvc.methods.tcgl.updates import SharedNeighbours, dense_graphs
 from dmvc.partition.assignment import assign
 from dmvc.partition.kmeans import pivot_centres
-from dmvc.partition.stored_graph import Embedded, embed, graph_tally
+from dmvc.partition.spectral import Spectrum
+from dmvc.partition.stored_graph import embed_stored, graph_sums
+from dmvc.preprocessing.prepared import Preprocessing, RawRows
 from dmvc.runtime.engine import Engine, PartialSums
-from dmvc.runtime.sources import ArraySource, Source
+from dmvc.runtime.sources import Combined, Source
 from dmvc.runtime.stores import ArrayGroup, Field
 
-#: The watched rows that the scale is estimated from.
+#: The rows of the subsample that the scale is estimated from.
 _SCALING_ROWS = 256
 
 
 @dataclass(frozen=True)
 class Start:
-    """The view graphs and their mean S, with the columns still in the survey's order."""
+    """The views' graphs, and what the first iteration needs of them."""
 
-    recipe: GraphRecipe
-    #: Holds "columns" and "weights", the parts of `Graphs`, and "S".
+    search: NeighbourSearch
+    #: Holds the `NeighbourLists`, as they were before the anchors got their numbers.
     group: ArrayGroup
-    embedded: Embedded
-    #: The first labels of the watched rows.
+    #: The spectrum of their mean, and the subsample's embedding and labels in it.
+    spectrum: Spectrum
+    F: np.ndarray
     labels: np.ndarray
     problem: Problem
     #: The typical top singular value of G's slices, the unit that beta is given in.
     scale: float
 
+    def graphs(self, engine: Engine) -> Source:
+        """Return the source of the views' graphs G."""
+        renumber = partial(NeighbourLists.renumbered, numbers=self.search.numbers)
+        return Combined(renumber, [NeighbourLists.source(engine, self.group)])
 
-def graph_sources(engine: Engine, group: ArrayGroup) -> dict[str, Source]:
-    """Return the sources of the view graphs."""
-    return {name: engine.field(group, name) for name in ("columns", "weights")}
 
-
-def make_start(engine: Engine, survey: FitSample, settings: Settings) -> Start:
-    """Build and embed the graphs, and order their columns."""
-    shape, columns = survey.shape, survey.columns
+def make_start(sample: FitSample, settings: Settings) -> Start:
+    """Build and embed the graphs, and put the anchors in order."""
+    engine, shape, anchors = sample.engine, sample.shape, sample.anchors
     k, wide = (min(count, shape.m - 1) for count in settings.neighbours(shape))
-    recipe = learn_recipe(engine, columns, settings.graph, k, wide, settings.theta)
-    per_row = [shape.n_views, recipe.slots]
-    fields = {
-        "columns": Field(per_row, "int32"),
-        "weights": Field(per_row),
-        "S": Field([shape.m], sparse=True),
+    search = NeighbourSearch(anchors, settings.graph, k, wide, settings.theta).calibrated(engine)
+    fields = NeighbourLists.fields(shape.n_views, search.slots) | {
+        "S": Field([shape.m], sparse=True)
     }
     group = engine.new_group("graphs", shape.n, fields)
-    reads = survey.census.sources(survey.rows)
-    reads |= {"own": ArraySource(survey.own), "watch": ArraySource(survey.watch)}
-    shared = (columns, recipe, shape.m == shape.n)
-    tally = engine.run("building graphs", _graphs, shared, range(shape.n), reads, group)
-    embedded = embed(engine, survey, group, survey.own, tally, rough=settings.max_iter > 0)
+    shared = (sample.preprocessing, search, shape.m == shape.n)
+    reads = sample.sources("raw", "anchor_index", "subsample_index")
+    sums = engine.run("building graphs", _graphs, shared, range(shape.n), reads, group)
+    spectrum, F = embed_stored(sample, group, sums, rough=settings.max_iter > 0)
+    engine.drop(group, "S")
 
     learned = settings.order == "learned"
-    order = ward_order(embedded.embedding.columns) if learned else np.argsort(columns.rows)
-    rank = np.argsort(order)
-    own_graphs, some_graphs = (
-        Graphs(*map(np.concatenate, zip(*tally[name], strict=True))).renumbered(rank)
-        for name in ("own_graphs", "some_graphs")
+    order = ward_order(spectrum.embedding.anchors) if learned else np.argsort(anchors.rows)
+    numbers = np.argsort(order).astype(np.int32)
+    of_anchors, of_some = (
+        NeighbourLists.stack(sums[key]).renumbered(numbers) for key in ("anchors", "scaling")
     )
-    in_order = np.argsort(rank[survey.own[survey.own >= 0]])
+    of_anchors = of_anchors[np.argsort(numbers[sample.anchor_index[sample.anchor_index >= 0]])]
     problem = Problem(
-        order=order,
         # An FFT of prime length takes several times as long. A given order may be a true cycle.
         length=next_fast_len(shape.m, real=True) if learned else shape.m,
-        present=np.take(columns.present, order, axis=1),
-        trust=columns.trust,
-        co_neighbours=CoNeighbours.of(own_graphs[in_order], recipe.near),
+        present=np.take(anchors.present, order, axis=1),
+        view_weights=sample.preprocessing.view_weights,
+        shared_neighbours=SharedNeighbours.of(of_anchors, search.near),
         lambda1=settings.lambda1,
         lambda2=settings.lambda2 * shape.n_clusters / shape.m,
         kappa=settings.kappa,
         mu=settings.mu,
     )
-    labels = assign(embedded.watched, pivot_centres(embedded.watched, shape.n_clusters))[0]
-    correlation = lag_correlation(some_graphs.columns, some_graphs.weights, problem.length)
-    scale = typical_singular_value(correlation * shape.n / len(some_graphs.columns))
-    return Start(recipe, group, embedded, labels, problem, scale)
+    labels = assign(F, pivot_centres(F, shape.n_clusters))[0]
+    scale = _scale(of_some, problem.length, shape.n)
+    search = replace(search, numbers=numbers)
+    return Start(search, group, spectrum.reordered(order), F, labels, problem, scale)
 
 
 def _graphs(
-    shared: tuple[Anchors, GraphRecipe, bool],
-    views: list[Matrix],
-    mask: np.ndarray,
-    batch: np.ndarray,
-    own: np.ndarray,
-    watch: np.ndarray,
+    shared: tuple[Preprocessing, NeighbourSearch, bool],
+    raw: RawRows,
+    anchor_index: np.ndarray,
+    subsample_index: np.ndarray,
 ) -> tuple[dict[str, Matrix], PartialSums]:
-    columns, recipe, square = shared
-    G = recipe.build(columns, columns.prepare(views, mask, batch), mask, own)
-    S = G.mean(len(columns.rows), columns.trust)
-    kept = {"own_graphs": own >= 0, "some_graphs": (watch >= 0) & (watch < _SCALING_ROWS)}
-    graphs = {name: [(G.columns[rows], G.weights[rows])] for name, rows in kept.items()}
-    arrays = {"columns": G.columns, "weights": G.weights, "S": S}
-    return arrays, graph_tally(S, watch, square) | graphs
+    preprocessing, search, square = shared
+    G = search.find(preprocessing.apply(raw), anchor_index)
+    S = G.mean(len(search.anchors), preprocessing.view_weights)
+    scaling = (subsample_index >= 0) & (subsample_index < _SCALING_ROWS)
+    kept = {"anchors": [G[anchor_index >= 0]], "scaling": [G[scaling]]}
+    return vars(G) | {"S": S}, graph_sums(S, subsample_index, square) | kept
+
+
+def _scale(G: NeighbourLists, length: int, n: int) -> float:
+    """Estimate the typical top singular value of the slices of n rows from some of them."""
+    n_rows, V, _ = G.indices.shape
+    gram = np.zeros((2, V, V, length // 2 + 1))
+    for start in range(0, n_rows, 16):
+        T = transform(dense_graphs(G[start : start + 16], length))
+        add_gram(T, T, gram)
+    return typical_singular_value(gram * n / n_rows)

@@ -12,8 +12,10 @@ from dmvc.data.coerce import as_dataset
 from dmvc.data.dataset import Dataset, default_names
 from dmvc.data.views import View, is_sparse, read_rows
 from dmvc.errors import DataWarning, InputError
+from dmvc.runtime.serialization import stored_as
 
 
+@stored_as("names widths features batches")
 @dataclass(frozen=True)
 class Schema:
     """Names and widths of the views, names of their features where known, and of the batches."""

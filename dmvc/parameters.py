@@ -1,4 +1,4 @@
-"""Checks on an estimator's parameters, with messages that name them."""
+"""Checks on parameters, with messages that name them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from dmvc.errors import InputError
-from dmvc.preprocessing.preparation import PREPARATIONS
 
 
 def whole(name: str, value: Any, least: int, also: tuple = ()) -> Any:
@@ -43,22 +42,6 @@ def seed_of(random_state: Any) -> int:
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
     return whole("random_state", random_state, 0, (None,)) % 2**32
-
-
-def preparations_of(preprocess: Any, names: list[str]) -> list[str]:
-    """Return one preparation per view, from one name, a list, or a dict by view name.
-
-    In a dict, "*" stands for all other views.
-    """
-    if isinstance(preprocess, Mapping):
-        if unknown := [name for name in preprocess if name not in (*names, "*")]:
-            raise InputError(f"preprocess names the view {unknown[0]!r}; the views are {names}")
-        preprocess = [preprocess.get(name, preprocess.get("*", "auto")) for name in names]
-    elif not isinstance(preprocess, list | tuple):
-        preprocess = [preprocess] * len(names)
-    if len(preprocess) != len(names):
-        raise InputError(f"preprocess has {len(preprocess)} entries for the views {names}")
-    return [choice("preprocess", kind, PREPARATIONS) for kind in preprocess]
 
 
 def plain(value: Any) -> Any:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from dmvc.methods.tcgl.simplex import solve_row
-from dmvc.methods.tcgl.tsvd import slice_shrinkage
+from dmvc.methods.tcgl.tsvd import shrinkage_filters
 from dmvc.partition.eigen import leading_eigenpairs
 
 
@@ -17,7 +17,7 @@ def test_a_simplex_row_meets_its_kkt_conditions(m, spread, has_own, seed):
     random = np.random.default_rng(seed)
     a, d = spread * random.normal(size=m), random.uniform(0.5, 3, m)
     own, x = int(random.integers(m)) if has_own else -1, np.empty(m, np.float32)
-    solve_row(a.astype(np.float32), (1 / d).astype(np.float32), own, x)
+    solve_row(a.astype(np.float32), d.astype(np.float32), own, x)
     free, gradient = np.arange(m) != own, d * x - a
     assert x.min() >= 0 and x.sum() == pytest.approx(1, abs=1e-4) and not x[~free].any()
     assert gradient[x > 0].max() - gradient[free].min() < 1e-4
@@ -29,8 +29,8 @@ def test_filtered_slices_minimise_the_weighted_nuclear_norm_plus_distance(weight
     tensor, weights = random.normal(size=(12, 3, m)), np.array(weights, float)
     T = np.fft.rfft(tensor)
     gram = np.einsum("iuf,ivf->uvf", T.conj(), T)
-    found = slice_shrinkage(np.stack([gram.real, gram.imag]), m, threshold, weights)
-    J = np.fft.irfft(np.einsum("iuf,uvf->ivf", T, found.filters[0] + 1j * found.filters[1]), m)
+    filters, left = shrinkage_filters(np.stack([gram.real, gram.imag]), m, threshold, weights)
+    J = np.fft.irfft(np.einsum("iuf,uvf->ivf", T, filters[0] + 1j * filters[1]), m)
 
     def norm(X):
         return np.sum(np.linalg.svd(np.fft.fft(X).transpose(2, 0, 1), compute_uv=False) @ weights)
@@ -38,7 +38,7 @@ def test_filtered_slices_minimise_the_weighted_nuclear_norm_plus_distance(weight
     def cost(X):
         return threshold * norm(X) / m + np.sum((X - tensor) ** 2) / 2
 
-    assert 0 < norm(J) == pytest.approx(found.norm, rel=1e-4)
+    assert 0 < norm(J) == pytest.approx(left, rel=1e-4)
     nearby = [J + 0.01 * random.normal(size=J.shape) for _ in range(50)] + [0.99 * J, 1.01 * J]
     assert min(map(cost, nearby)) > cost(J)
 

@@ -1,0 +1,54 @@
+"""What a method hands back: a model that labels any sample, and what it knows of its fit."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from dmvc.partition.assignment import Labelling
+from dmvc.preprocessing.prepared import PreparedViews
+from dmvc.runtime.sources import Source
+
+
+class Model(Protocol):
+    """What a method has learned: a dataclass of arrays and plain values, which can be saved."""
+
+    def label(self, samples: PreparedViews) -> Labelling:
+        """Label each sample by itself. Every one has at least one view."""
+
+
+class StoredRows(NamedTuple):
+    """Labels the fit's own rows from what the solver stored: ``label(**blocks of reads)``."""
+
+    label: Callable[..., Labelling]
+    reads: dict[str, Source]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What a method's ``solve`` returns.
+
+    Attributes
+    ----------
+    model : dataclass with a method ``label(samples) -> Labelling``
+        It labels every row of the input, and later new samples.
+    stored : StoredRows, optional
+        A quicker way to the same result for the rows of the fit.
+    anchor_rows : ndarray, optional
+        The input rows that the columns of a `Labelling`'s ``affinity`` stand for.
+    view_weights : ndarray, optional
+        One per view in use. The default is those of `dmvc.weigh_views`.
+    history : list of dict
+        A record per iteration.
+    converged : bool
+        False if an iteration cap stopped the solver.
+    """
+
+    model: Model
+    stored: StoredRows | None = None
+    _: KW_ONLY
+    anchor_rows: np.ndarray | None = None
+    view_weights: np.ndarray | None = None
+    history: list[dict] = field(default_factory=list)
+    converged: bool = True

@@ -1,0 +1,53 @@
+"""Bring the parts of a model that was saved in an earlier format up to the present one."""
+
+from typing import Any
+
+import numpy as np
+
+
+def from_format_1(parts: dict[str, Any]) -> dict[str, Any]:
+    """Return format 2's parts for format 1's, whose arrays have been read."""
+    old, centres = parts["model"], parts["centres"]
+    anchors = dict(parts["columns"])
+    preprocessing = {key: anchors.pop(key) for key in ("views", "preparations")}
+    preprocessing["view_weights"] = anchors.pop("trust")
+    model = _tcgl(old, parts["unsharpened"]) if "recipe" in old else _ciscal(old)
+    model["search"]["anchors"] = anchors
+    return {name: parts[name] for name in ("schema", "shape")} | {
+        "fitted": {"converged_": None} | parts["fitted"],
+        "preprocessing": preprocessing,
+        "model": model | {"centres": centres, "embedding": _embedding(old["embedding"])},
+        # Its centres were in the order of their numbers.
+        "cluster_numbers": np.append(np.arange(len(centres)), -1).astype(np.int32),
+    }
+
+
+def _tcgl(old: dict[str, Any], first: dict[str, Any] | None) -> dict[str, Any]:
+    problem = _renamed(old["problem"], trust="view_weights", co_neighbours="shared_neighbours")
+    order = problem.pop("order")
+    return {
+        "search": old["recipe"] | {"numbers": np.argsort(order).astype(np.int32)},
+        "problem": problem,
+        "steps": [step | {"embedding": _embedding(step["embedding"])} for step in old["steps"]],
+        "input_embedding": first and first | {"embedding": _embedding(first["embedding"], order)},
+    }
+
+
+def _ciscal(old: dict[str, Any]) -> dict[str, Any]:
+    model = _renamed(old, atoms="dictionary", hubs="U", places="landmark_embedding")
+    search = model.pop("graph")
+    return model | {
+        "hops": search.pop("hops"),
+        "search": search | {"kind": "cosine", "wide": search["k"]},
+        "dictionary": _renamed(model["dictionary"], hubs="landmarks"),
+        "guide": model["guide"] and _renamed(model["guide"], hubs="landmarks"),
+    }
+
+
+def _embedding(old: dict[str, Any], order: Any = slice(None)) -> dict[str, Any]:
+    projector = None if old["projector"] is None else old["projector"][order]
+    return {"anchors": old["columns"][order], "projector": projector}
+
+
+def _renamed(node: dict[str, Any], **names: str) -> dict[str, Any]:
+    return {names.get(key, key): value for key, value in node.items()}

@@ -1,0 +1,51 @@
+"""Partition a graph that is in memory."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.data.matrices import spread_rows
+from dmvc.errors import InputError
+from dmvc.parameters import seed_of, whole
+from dmvc.partition.assignment import Labelling, assign
+from dmvc.partition.kmeans import best_centres, candidate_centres, cluster_flows
+from dmvc.partition.spectral import embed_square
+
+
+def spectral_partition(graph: Any, n_clusters: int, *, random_state: Any = 0) -> Labelling:
+    """Cluster a graph's samples by k-means on its leading eigenvectors, as TCGL does.
+
+    Parameters
+    ----------
+    graph : array or sparse matrix of shape (n_samples, n_samples)
+        Non-negative weights, such as `dmvc.neighbor_graph` returns. It is made symmetric.
+    n_clusters : int
+    random_state : int or None
+
+    Returns
+    -------
+    Labelling
+        With an ``embedding``. A sample with no link gets label -1.
+    """
+    S, linked = linked_part(graph)
+    if (c := whole("n_clusters", n_clusters, 1)) > S.shape[0]:
+        raise InputError(f"n_clusters is {c}, more than the {S.shape[0]} linked samples")
+    W = S + S.T
+    F = embed_square(W.__matmul__, W.sum(axis=1) / 2, c).embedding.anchors
+    candidates = candidate_centres(F, c, seed_of(random_state))
+    flows = cluster_flows(S, np.column_stack([assign(F, each)[0] for each in candidates]), c)
+    labels, confidence = assign(F, best_centres(F, candidates, flows))
+    labels, confidence, F = (spread_rows(each, linked) for each in (labels + 1, confidence, F))
+    return Labelling(labels - 1, confidence, F)
+
+
+def linked_part(graph: Any) -> tuple[sparse.csr_array, np.ndarray]:
+    """Check a graph, and return it without the samples that have no link, and which stay."""
+    S = sparse.csr_array(graph, dtype=np.float64)
+    if S.ndim != 2 or S.shape[0] != S.shape[1]:
+        raise InputError(f"the graph must be square, not of shape {S.shape}")
+    if not (np.isfinite(S.data) & (S.data >= 0)).all():
+        raise InputError("the graph's weights must be finite, and not negative")
+    linked = S.sum(axis=0) + S.sum(axis=1) > 0
+    return S[linked][:, linked], linked
