@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
-from dask.system import CPU_COUNT
+from joblib import cpu_count
 
 from dmvc.errors import InputError, ResourceError, RunError
 from dmvc.parameters import whole
@@ -77,7 +77,7 @@ def open_resources(
             threads = slots = n_threads or 1
         else:
             total = min(total, _container_limit() or total)
-            threads = slots = n_threads or CPU_COUNT
+            threads = slots = n_threads or cpu_count()
         yield Resources(client, budget or int(_DEFAULT_SHARE * total), threads, slots)
 
 
