@@ -78,21 +78,27 @@ class NeighbourLists:
 
 def positive_part(rows: np.ndarray) -> sparse.csr_array:
     """Return the positive cells of dense rows, in float32, many times faster than SciPy does."""
+    return csr_from_counts(*positive_entries(rows), rows.shape[1])
+
+
+def positive_entries(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the counts, columns and values of the positive cells, for `csr_from_counts`."""
     rows = np.ascontiguousarray(rows, np.float32)
     # One spare slot lets the loop store every cell and advance only past the positive ones.
-    size, indptr = np.count_nonzero(rows > 0) + 1, np.zeros(len(rows) + 1, np.int32)
+    size, counts = np.count_nonzero(rows > 0) + 1, np.empty(len(rows), np.int32)
     indices, values = np.empty(size, np.int32), np.empty(size, np.float32)
-    _list_positive(rows, indptr, indices, values)
-    return sparse.csr_array((values[:-1], indices[:-1], indptr), shape=rows.shape)
+    _list_positive(rows, counts, indices, values)
+    return counts, indices[:-1], values[:-1]
 
 
 @kernel
 def _list_positive(
-    rows: np.ndarray, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray
+    rows: np.ndarray, counts: np.ndarray, indices: np.ndarray, values: np.ndarray
 ) -> None:
     at = np.uint64(0)
     for i in range(len(rows)):
+        first = at
         for j in range(rows.shape[1]):
             indices[at], values[at] = j, rows[i, j]
             at += np.uint64(rows[i, j] > 0)
-        indptr[i + 1] = at
+        counts[i] = at - first

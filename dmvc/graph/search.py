@@ -112,7 +112,7 @@ class NeighbourSearch:
         fill = self._heat if self.kind == "heat" else self._fused
         for start in range(0, len(prepared), TILE_ROWS):
             tile = slice(start, start + TILE_ROWS)
-            fill(prepared[tile], anchor_index[tile], lists[tile])
+            fill(prepared, tile, anchor_index[tile], lists[tile])
         return lists if self.numbers is None else lists.renumbered(self.numbers)
 
     def find_new(self, prepared: PreparedViews) -> tuple[NeighbourLists, np.ndarray]:
@@ -120,11 +120,14 @@ class NeighbourSearch:
         anchor_index = self.anchors.index_of(prepared.hashes)
         return self.find(prepared, anchor_index), self.renumbered(anchor_index)
 
-    def _fused(self, rows: PreparedViews, anchor_index: np.ndarray, out: NeighbourLists) -> None:
-        K = np.empty((len(rows.views), len(rows), len(self.anchors)), np.float32)
+    def _fused(
+        self, prepared: PreparedViews, tile: slice, anchor_index: np.ndarray, out: NeighbourLists
+    ) -> None:
+        mask = prepared.mask[tile]
+        K = np.empty((mask.shape[1], len(mask), len(self.anchors)), np.float32)
         for v, present in enumerate(self.anchors.present):
-            places = np.flatnonzero(rows.mask[:, v])
-            cosine = cosines(rows.views[v][places], self.anchors.features_t[v])
+            places = np.flatnonzero(mask[:, v])
+            cosine = cosines(prepared.views[v][tile.start + places], self.anchors.features_t[v])
             distance = log_distances(cosine) if self.kind == "fused" else -cosine.astype("f4")
             by_row = row_moments(distance, present, anchor_index[places])
             if self.kind == "fused":
@@ -132,14 +135,17 @@ class NeighbourSearch:
             else:
                 by_row[1], by_anchor = 2 * by_row[1], np.zeros((2, len(present)), np.float32)
             standardise(distance, by_row, by_anchor, present, places, K[v])
-        weights = np.ascontiguousarray(rows.mask * rows.view_weights)
+        weights = np.ascontiguousarray(mask * prepared.view_weights)
         rule = (self.fusion, (self.near, self.slots), self.binary)
         found = fused_neighbours(K, weights, self.anchors.present, anchor_index, *rule)
         out.indices[:], out.weights[:] = found.indices, found.weights
 
-    def _heat(self, rows: PreparedViews, anchor_index: np.ndarray, out: NeighbourLists) -> None:
-        for v, (present, has) in enumerate(zip(self.anchors.present, rows.mask.T, strict=True)):
-            cosine = cosines(rows.views[v][has], self.anchors.features_t[v])
+    def _heat(
+        self, prepared: PreparedViews, tile: slice, anchor_index: np.ndarray, out: NeighbourLists
+    ) -> None:
+        for v, present in enumerate(self.anchors.present):
+            has = np.flatnonzero(prepared.mask[tile, v])
+            cosine = cosines(prepared.views[v][tile.start + has], self.anchors.features_t[v])
             out.indices[has, v], out.weights[has, v] = heat_neighbours(
                 cosine, present, anchor_index[has], self.statistics[v, 0], (self.k, self.slots)
             )

@@ -39,8 +39,13 @@ def label_input(sample: FitSample, solution: Solution) -> ArrayGroup:
     new = np.flatnonzero(kind == _NEW)
     reads |= {"kind": ArraySource(kind), "raw": Among(scan.source(new), new)}
     # One sample shows which arrays there are, and their shapes.
-    probe = sample.anchors.as_samples(np.arange(1), sample.preprocessing)
-    fields = {name: _field(rows) for name, rows in _arrays(solution.model.label(probe), 1).items()}
+    if solution.stored:
+        first = solution.stored.label(
+            **{k: s.cut(0, 1)() for k, s in solution.stored.reads.items()}
+        )
+    else:
+        first = solution.model.label(sample.anchors.as_samples(np.arange(1), sample.preprocessing))
+    fields = {name: _field(rows) for name, rows in _arrays(first, 1).items()}
     columns = None if solution.anchor_rows is None else np.argsort(np.argsort(solution.anchor_rows))
     shared = (
         sample.preprocessing,

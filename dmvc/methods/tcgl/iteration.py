@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.views import stack_rows
-from dmvc.graph.lists import NeighbourLists, positive_part
+from dmvc.data.matrices import csr_from_counts
+from dmvc.graph.lists import NeighbourLists, positive_entries
 from dmvc.methods.tcgl.tsvd import (
     ROWS_AT_ONCE,
     add_gram,
@@ -88,6 +88,7 @@ def iterate_rows(
     lambda1, lambda2 = np.float32(problem.lambda1), np.float32(problem.lambda2)
     F, F_anchors = step.embedding.of_rows(last.S, anchor_index), step.embedding.anchors.T.copy()
     observed, slices = lists.observed, length // 2 + 1
+    ties = np.float32(problem.kappa) * observed
     new_S, new_Z = [], np.empty((0 if step.final else n, V, length), np.float32)
     new_T = np.empty((len(new_Z), 2, V, slices), np.float32)
     # The Gram matrices are float64, so that their sums do not depend on the blocks.
@@ -102,21 +103,22 @@ def iterate_rows(
         squared_distances(F[rows], F_anchors, E)
         update_S(W, Z, E, alpha, lambda1, lambda2, anchor_index[rows], S)
         if not step.final:
-            target, Q = Z, np.zeros(1, np.float32)
+            target, Q = Z, None
             if last.T is not None and step.filters is not None:
-                J = update_J(T := np.ascontiguousarray(last.T[rows].swapaxes(0, 1)), step.filters)
-                Q = update_Q(T, J, problem.mu)
-                target = inverse_transform(J - Q, length)
-            kappa_O = (np.float32(problem.kappa) * observed[rows], problem.present)
+                J = update_J(last.T[rows], step.filters)
+                Q = update_Q(last.T[rows], J, problem.mu)
+                target = inverse_transform(np.subtract(J, Q, out=J), length)
+            kappa_O = (ties[rows], problem.present)
             update_Z(W, S, G, kappa_O, target, alpha, rho, anchor_index[rows], Z := new_Z[rows])
-            T = (spectrum := transform(Z)) + Q
-            new_T[rows] = T.swapaxes(0, 1)
+            spectrum = transform(Z)
+            T = np.add(spectrum, 0 if Q is None else Q, out=new_T[rows])
             add_gram(T, T, gram)
-            add_gram(spectrum, T, cross)
+            if Q is not None:
+                add_gram(Q, T, cross)
         terms.append(np.empty((3, len(G), V), np.float32))
         objective_terms(W, S, Z, G, problem.present, terms[-1])
         consensus += np.vecdot(S, S).sum(dtype=float), np.vecdot(E, S).sum(dtype=float)
-        new_S.append(positive_part(S))
+        new_S.append(positive_entries(S))
 
     disagreement, misfit, squares = np.concatenate(terms, axis=1, dtype=float)
     sums = {
@@ -129,11 +131,16 @@ def iterate_rows(
         + problem.kappa * misfit[observed].sum()
         + consensus @ [problem.lambda1, problem.lambda2 / 2],
     }
-    return State(stack_rows(new_S), *(() if step.final else (new_Z, new_T))), sums
+    counts, indices, values = map(np.concatenate, zip(*new_S, strict=True))
+    return State(
+        csr_from_counts(counts, indices, values, m), *(() if step.final else (new_Z, new_T))
+    ), sums
 
 
 def _first_Z(G: np.ndarray, observed: np.ndarray, view_weights: np.ndarray) -> np.ndarray:
     """Return each view's own graph, and the weighted mean of the others where it is missing."""
     shares = observed * view_weights
-    mean = np.einsum("iv,ivj->ij", shares / shares.sum(axis=1, keepdims=True).clip(1e-30), G)
-    return np.where(observed[:, :, None], G, mean[:, None])
+    shares /= shares.sum(axis=1, keepdims=True).clip(1e-30)
+    Z, (i, v) = G.copy(), np.nonzero(~observed)
+    Z[i, v] = (shares[:, None] @ G)[i, 0]
+    return Z

@@ -6,7 +6,7 @@ its singular values is a product with a V x V filter. Real input needs only m //
 Here m is the length of the FFT, which may add zero columns to the graphs.
 
 Arrays called planes hold complex numbers with the real and imaginary parts apart and the slices
-last, so that loops over slices vectorise: (2, rows, V, slices) for rows of a transformed tensor,
+last, so that loops over slices vectorise: (rows, 2, V, slices) for rows of a transformed tensor,
 and (2, V, V, slices) for a matrix per slice.
 """
 
@@ -22,13 +22,13 @@ ROWS_AT_ONCE = 4
 def transform(X: np.ndarray) -> np.ndarray:
     """Return the FFT of a (rows, V, m) tensor along its columns, as planes."""
     spectrum = fft.rfft(X)
-    return np.stack([spectrum.real, spectrum.imag])
+    return np.stack([spectrum.real, spectrum.imag], axis=1)
 
 
 def inverse_transform(planes: np.ndarray, m: int) -> np.ndarray:
     """Undo `transform`."""
-    spectrum = np.empty(planes.shape[1:], np.complex64)
-    spectrum.real, spectrum.imag = planes
+    spectrum = np.empty(planes[:, 0].shape, np.complex64)
+    spectrum.real, spectrum.imag = planes[:, 0], planes[:, 1]
     return fft.irfft(spectrum, m)
 
 
@@ -52,31 +52,32 @@ def shrinkage_filters(
 
 def update_J(T: np.ndarray, filters: np.ndarray) -> np.ndarray:
     """Return FFT(J) = T filter: the slices of T = FFT(Z + Q / rho), shrunk. All are planes."""
-    J = np.zeros_like(T, order="C")
+    J = np.zeros(T.shape, np.float32)
     _add_filtered(T, filters, J)
     return J
 
 
 def update_Q(T: np.ndarray, J: np.ndarray, mu: float) -> np.ndarray:
     """Return the next FFT(Q / rho), after Q <- Q + rho (Z - J) and rho <- mu rho: (T - J) / mu."""
-    return (T - J) * np.float32(1 / mu)
+    return np.multiply(Q := T - J, np.float32(1 / mu), out=Q)
 
 
 def add_gram(X: np.ndarray, Y: np.ndarray, total: np.ndarray) -> None:
     """Add each slice's X'Y to `total`, in its precision. If X is Y, only below the diagonal."""
     hermitian = X is Y
-    if spare := -X.shape[1] % ROWS_AT_ONCE:
-        X, Y = (np.pad(each, ((0, 0), (0, spare), (0, 0), (0, 0))) for each in (X, Y))
+    if spare := -len(X) % ROWS_AT_ONCE:
+        X, Y = (np.pad(each, ((0, spare), (0, 0), (0, 0), (0, 0))) for each in (X, Y))
     _add_products(X, Y, hermitian, total)
 
 
 def shrinkage_gap(
     gram: np.ndarray, cross: np.ndarray, filters: np.ndarray, squares: float, m: int
 ) -> float:
-    """Return ``|Z - J|`` for ``FFT(J) = T filter``, from T'T, FFT(Z)'T and ``|Z|^2``."""
+    """Return ``|Z - J|`` for ``FFT(J) = T filter``, from T'T, FFT(Q / rho)'T and ``|Z|^2``."""
     f, lower = _matrices(filters.astype(np.float64)), _matrices(gram)
-    whole = lower + np.tril(lower, -1).conj().transpose(0, 2, 1)
-    gaps = (f.conj() * (whole @ f - 2 * _matrices(cross).conj().transpose(0, 2, 1))).real
+    TT = lower + np.tril(lower, -1).conj().transpose(0, 2, 1)
+    TZ = TT - _matrices(cross).conj().transpose(0, 2, 1)
+    gaps = (f.conj() * (TT @ f - 2 * TZ)).real
     return float(np.sqrt(max(squares + _multiplicity(m) @ gaps.sum(axis=(1, 2)) / m, 0)))
 
 
@@ -87,34 +88,34 @@ def typical_singular_value(gram: np.ndarray) -> float:
 
 @kernel
 def _add_filtered(T: np.ndarray, filters: np.ndarray, J: np.ndarray) -> None:
-    _, n_rows, n_views, n_slices = T.shape
+    n_rows, _, n_views, n_slices = T.shape
     for i in range(n_rows):
         for v in range(n_views):
             for u in range(n_views):
                 for f in range(n_slices):
                     a, b, c, d = (
-                        T[0, i, u, f],
-                        T[1, i, u, f],
+                        T[i, 0, u, f],
+                        T[i, 1, u, f],
                         filters[0, u, v, f],
                         filters[1, u, v, f],
                     )
-                    J[0, i, v, f] += a * c - b * d
-                    J[1, i, v, f] += a * d + b * c
+                    J[i, 0, v, f] += a * c - b * d
+                    J[i, 1, v, f] += a * d + b * c
 
 
 @kernel
 def _add_products(X: np.ndarray, Y: np.ndarray, hermitian: bool, total: np.ndarray) -> None:
-    (_, n_rows, n_views, n_slices), number = X.shape, total.dtype.type
+    (n_rows, _, n_views, n_slices), number = X.shape, total.dtype.type
     for first in range(0, n_rows, ROWS_AT_ONCE):
-        x, y = X[:, first:], Y[:, first:]
+        x, y = X[first:], Y[first:]
         for u in range(n_views):
             for v in range(u + 1 if hermitian else n_views):
                 real, imaginary = total[0, u, v], total[1, u, v]
                 for f in range(n_slices):
                     re, im = real[f], imaginary[f]
                     for r in range(ROWS_AT_ONCE):
-                        a, b = number(x[0, r, u, f]), number(x[1, r, u, f])
-                        c, d = number(y[0, r, v, f]), number(y[1, r, v, f])
+                        a, b = number(x[r, 0, u, f]), number(x[r, 1, u, f])
+                        c, d = number(y[r, 0, v, f]), number(y[r, 1, v, f])
                         re += a * c + b * d
                         im += a * d - b * c
                     real[f], imaginary[f] = re, im
