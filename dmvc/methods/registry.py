@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 _CLASSES = {"tcgl": "dmvc:TCGL", "ciscal": "dmvc:CISCAL"}
 METHODS = tuple(f"{name}{form}" for name in _CLASSES for form in ("", "-paper"))
+#: Classes are named here and not imported, since they in turn use this module to save themselves.
+_BASE = "dmvc:MultiViewClustering"
 #: An installed package lists its methods' classes under this group of entry points.
 ENTRY_POINTS = "dmvc.methods"
 
 
 def make_estimator(name: str, /, **parameters: Any) -> "MultiViewClustering":
     """Return the estimator that a name, an entry point or an import path stands for."""
-    from dmvc.methods.base import MultiViewClustering
-
     paths = (
         {each.name: each.value for each in entry_points(group=ENTRY_POINTS)}
         if name not in METHODS
@@ -37,7 +37,7 @@ def make_estimator(name: str, /, **parameters: Any) -> "MultiViewClustering":
         kind = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"cannot import {path} ({error}); put it on PYTHONPATH") from error
-    if not (inspect.isclass(kind) and issubclass(kind, MultiViewClustering)):
+    if not (inspect.isclass(kind) and issubclass(kind, pkgutil.resolve_name(_BASE))):
         raise InputError(f"{path} is no subclass of dmvc.MultiViewClustering")
     known = inspect.signature(kind).parameters
     if unknown := [key for key in parameters if key not in known]:
@@ -53,14 +53,12 @@ def method_name(kind: type) -> str:
 
 def saved_class(name: str) -> type["MultiViewClustering"]:
     """Return a saved model's class. A name in a file is never imported: that would run code."""
-    from dmvc.methods.base import MultiViewClustering
-
     if name in _CLASSES:
         return pkgutil.resolve_name(_CLASSES[name])
     for each in entry_points(group=ENTRY_POINTS):
         if each.value == name:
             return each.load()
-    known = list(_subclasses(MultiViewClustering))
+    known = list(_subclasses(pkgutil.resolve_name(_BASE)))
     # A class that was saved from a script has the module __main__, and release 1 kept no module.
     alike = [kind for kind in known if kind.__qualname__.lower() == name.split(":")[-1].lower()]
     alike = [kind for kind in alike if not kind.__module__.startswith("dmvc.")]

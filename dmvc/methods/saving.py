@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import zarr
@@ -15,7 +15,6 @@ from dmvc.data.matrices import Matrix
 from dmvc.data.stored import open_view, write_pieces
 from dmvc.data.views import is_sparse, iter_pieces
 from dmvc.errors import InputError
-from dmvc.methods.base import MultiViewClustering
 from dmvc.methods.fitting import LARGE_ATTRIBUTES
 from dmvc.methods.migration import from_format_1
 from dmvc.methods.predictor import Predictor
@@ -27,6 +26,9 @@ from dmvc.runtime.memmap import join_dense, join_sparse, release_pages
 from dmvc.runtime.safe_files import atomic_folder
 from dmvc.runtime.serialization import pack, unpack
 
+if TYPE_CHECKING:
+    from dmvc.methods.base import MultiViewClustering
+
 MODEL_FORMAT = 2
 #: Names how rows are prepared and linked. A change in what the stored values mean gets a new
 #: number, and the old arithmetic stays for old models.
@@ -37,7 +39,7 @@ _MOST_LOADED_BYTES = 2**27
 _CHUNK_CELLS = 2**20
 
 
-def save_model(model: MultiViewClustering, path: Path, overwrite: bool) -> None:
+def save_model(model: "MultiViewClustering", path: Path, overwrite: bool) -> None:
     """Write a fitted estimator to `path`, whole or not at all."""
     if path.exists() and not (overwrite and (path / "zarr.json").exists()):
         remedy = "it is no saved model" if overwrite else "pass overwrite=True to replace it"
@@ -69,7 +71,7 @@ def save_model(model: MultiViewClustering, path: Path, overwrite: bool) -> None:
         }
 
 
-def load_model(path: str | os.PathLike, *, samples: bool = True) -> MultiViewClustering:
+def load_model(path: str | os.PathLike, *, samples: bool = True) -> "MultiViewClustering":
     """Read a model that ``save`` or ``dmvc cluster`` wrote.
 
     Parameters
