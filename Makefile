@@ -12,14 +12,16 @@ VENV ?= .venv-$(VERSION)
 LOCK := requirements-dev.lock
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
 	--constraint $(LOCK)
+PYTEST := OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 # Compiling every installed module takes minutes. Those in use are compiled when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint lock clean
+.PHONY: help demo quick test lint lock clean
 
 help:
 	@echo "make demo    cluster handwritten digits that lack some views"
-	@echo "make test    run the tests (ARGS=... goes to pytest)"
+	@echo "make quick   run the tests that are not marked slow, in about two minutes"
+	@echo "make test    run all the tests (ARGS=... goes to pytest)"
 	@echo "make lint    run ruff and mypy"
 	@echo "make lock    bring $(LOCK) in line with pyproject.toml (ARGS=--upgrade renews it)"
 	@echo "make clean   delete $(VENV)"
@@ -27,8 +29,11 @@ help:
 demo: $(VENV)/.runtime
 	$(VENV)/bin/dmvc demo
 
+quick: $(VENV)/.dev
+	$(PYTEST) -m "not slow" $(ARGS)
+
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

@@ -9,6 +9,14 @@ ROOT = Path(__file__).resolve().parents[1]
 
 pytest_plugins = ["tests.faults.fixtures"]
 
+#: A test that uses one of these starts processes or reads the public files, and so is slow.
+SLOW_FIXTURES = {"dask_address", "launch", "public_data", "run_dmvc", "two_workers"}
+
+
+def pytest_itemcollected(item):
+    if SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def public_data():
