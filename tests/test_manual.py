@@ -2,7 +2,6 @@
 
 import doctest
 import re
-import shlex
 from pathlib import Path
 
 import pandas as pd
@@ -10,21 +9,16 @@ import pytest
 
 import dmvc
 from dmvc.trials.metrics import score
-
-ROOT = Path(__file__).resolve().parents[1]
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+from tests.pages import ROOT, blocks, commands
 
 
 def test_the_readme_runs(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec("\n".join(blocks("python")), names)
+    exec("\n".join(blocks("README.md", "python")), names)
     assert score(names["y"], names["model"].labels_)["acc"] > 0.9
-    for line in "".join(blocks("sh")).splitlines():
-        command(*shlex.split(line, comments=True)[1:])
+    for arguments in commands("README.md"):
+        command(*arguments)
     assert score(names["y"], pd.read_csv("predicted.csv")["cluster"])["acc"] > 0.9
     assert Path("run/report.html").is_file()
     assert len(pd.read_csv("sweep/trials.csv")) == 8
@@ -50,4 +44,4 @@ def test_links_lead_to_pages_and_headings():
 
 def test_every_public_name_is_in_the_api_page():
     page = (ROOT / "docs/api.md").read_text()
-    assert [name for name in dmvc.__all__ if f"dmvc.{name}" not in page] == []
+    assert [name for name in dmvc.__all__ if not re.search(rf"dmvc\.{name}\b", page)] == []
