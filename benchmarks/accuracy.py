@@ -1,4 +1,7 @@
-"""TCGL's accuracy: python benchmarks/accuracy.py [protocol] [ablation] [hard] [order] [larger]."""
+"""TCGL's accuracy, and that of the simple baselines.
+
+python benchmarks/accuracy.py [protocol] [baselines] [ablation] [hard] [order] [larger]
+"""
 
 import sys
 import warnings
@@ -11,6 +14,7 @@ from dmvc.trials.masks import random_mask
 from dmvc.trials.metrics import score
 
 RATES = [0, 0.3]
+BASELINES = ["concat-spectral", "averaged-graph", "concat-kmeans"]
 ABLATIONS = {
     "input graphs alone": {"max_iter": 0},
     "equal view weights": {"weigh_views": False},
@@ -23,6 +27,10 @@ ABLATIONS = {
 
 def twelve_sets():
     return {path.stem: dmvc.load(path) for path in sorted(data_folder().glob("bench/*.mat"))}
+
+
+def larger_sets():
+    return {path.stem: dmvc.load(path) for path in sorted(data_folder().glob("larger/*.mat"))}
 
 
 def mean_acc(data, by, methods=("tcgl",), rates=RATES, **options):
@@ -45,6 +53,13 @@ def protocol():
         meets("mean at rate 0", table[0].mean(), least=87.5),
         meets("mean at rate 0.3", table[0.3].mean(), least=84),
     ]
+
+
+def baselines():
+    table = mean_acc(twelve_sets(), ["method", "dataset"], BASELINES)
+    show(table)
+    show(table.groupby("method").mean())
+    return []
 
 
 def ablation():
@@ -116,14 +131,13 @@ def order():
 
 
 def larger():
-    data = {path.stem: dmvc.load(path) for path in sorted(data_folder().glob("larger/*.mat"))}
-    ablations = {"input graphs alone": {"max_iter": 0}}
-    show(mean_acc(data, ["dataset", "method"], [{"method": "tcgl", "ablations": ablations}]))
+    methods = [{"method": "tcgl", "ablations": {"input graphs alone": {"max_iter": 0}}}]
+    show(mean_acc(larger_sets(), ["dataset", "method"], methods + BASELINES))
     return []
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", dmvc.DataWarning)
-    parts = {part.__name__: part for part in (protocol, ablation, hard, order, larger)}
+    parts = {part.__name__: part for part in (protocol, baselines, ablation, hard, order, larger)}
     verdicts = [met for name in sys.argv[1:] or parts for met in parts[name]()]
     sys.exit(not all(verdicts))

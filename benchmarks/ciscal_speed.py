@@ -1,4 +1,8 @@
-"""CISCAL's speed beside a plain Sylvester-solver version and beside TCGL, in CPU seconds."""
+"""CISCAL's speed beside a dense solver and beside TCGL, in CPU seconds.
+
+The dense solver has the full tensor of corrections, where the default has only its diagonal. So
+their ratio is what the smaller model saves, and does not compare two solvers of one problem.
+"""
 
 import runpy
 import sys
