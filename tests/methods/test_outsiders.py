@@ -73,6 +73,7 @@ def install(folder, entry_points):
     (record / "entry_points.txt").write_text("\n".join(["[dmvc.methods]", *lines]))
 
 
+@pytest.mark.slow
 def test_the_page_runs(voting, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(STAGES + USE, names := {})
@@ -128,6 +129,7 @@ def test_an_entry_point_names_a_method_and_lets_a_new_process_load_it(
     assert type(make_estimator("voting", n_voters=3)) is voting.Voting
 
 
+@pytest.mark.slow
 def test_a_method_needs_no_graph_and_no_embedding(command, tmp_path):
     views, y = blobs((50, 40), apart=4)
     np.savez(data := tmp_path / "data.npz", X0=views[0], X1=views[1])

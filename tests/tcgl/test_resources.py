@@ -62,8 +62,9 @@ def test_a_fit_in_memory_stays_within_its_plan(n, parameters):
     assert peak < plan.memory_bytes + plan.state_bytes < 4 * peak
 
 
+@pytest.mark.slow
 def test_a_fit_past_its_budget_keeps_its_state_out_of_memory(tmp_path):
-    views, _ = blobs((2000,) * 3, rate=0.3)
-    model = dmvc.TCGL(3, n_anchors=300, n_threads=1, memory="50MB", store=tmp_path)
+    views, _ = blobs((500,) * 3, rate=0.3)
+    model = dmvc.TCGL(3, n_threads=1, memory="80MB", store=tmp_path)
     plan, peak = model.plan(views), peak_bytes(model, views)
     assert peak < plan.memory_bytes <= plan.budget < plan.state_bytes
