@@ -11,6 +11,7 @@ import pandas as pd
 
 from dmvc.errors import InputError
 from dmvc.io.outputs.labels import write_table
+from dmvc.runtime.ownership import files_in, is_vacant, read_json, refuse_foreign
 from dmvc.runtime.safe_files import atomic_folder
 
 EXPLANATION_FORMAT = 1
@@ -62,8 +63,8 @@ class Explanation:
     def save(self, folder: str | os.PathLike, *, overwrite: bool = False) -> None:
         """Write each table as CSV, and everything as ``explanation.json``, whole or not at all.
 
-        An earlier explanation is renewed. Without `overwrite`, a folder with an edited table or
-        with any other file is refused.
+        An earlier explanation is renewed. A table that was edited since needs `overwrite`, and a
+        folder with any other file is refused.
         """
         check_replaceable(Path(folder), overwrite)
         record: dict[str, Any] = {"format": EXPLANATION_FORMAT, "tables": {}, "digests": {}}
@@ -98,22 +99,19 @@ class Explanation:
 
 def check_replaceable(folder: Path, overwrite: bool) -> None:
     """Refuse a folder that holds anything but an explanation as it was written."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if is_vacant(folder):
         return
     if (record := _read_record(folder)) is None:
         raise InputError(f"{folder} exists and is no explanation from dmvc; move it away")
-    for path in () if overwrite else folder.iterdir():
-        is_ours = path.is_file() and record["digests"].get(path.name) == _digest(path)
-        if not is_ours and path.name not in (_RECORD, ".DS_Store"):
-            raise InputError(f"{path} is not as dmvc wrote it; --overwrite replaces its folder")
+    refuse_foreign(folder, files_in(folder), {_RECORD, *record["digests"]}.__contains__)
+    for name, digest in () if overwrite else record["digests"].items():
+        if (path := folder / name).exists() and digest != _digest(path):
+            raise InputError(f"{path} is not as dmvc wrote it; --overwrite replaces it")
 
 
 def _read_record(folder: Path) -> dict[str, Any] | None:
-    try:
-        record = json.loads((folder / _RECORD).read_text())
-    except (OSError, ValueError):
-        return None
-    return record if isinstance(record, dict) and {"format", "digests"} <= set(record) else None
+    record = read_json(folder / _RECORD)
+    return record if {"format", "digests"} <= set(record) else None
 
 
 def _digest(path: Path) -> str:

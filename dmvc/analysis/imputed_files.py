@@ -12,7 +12,8 @@ from dmvc.data.dataset import Dataset
 from dmvc.data.matrices import to_dense
 from dmvc.data.views import View, iter_pieces
 from dmvc.errors import InputError, ResourceError
-from dmvc.io.outputs.labels import write_table, write_table_pieces
+from dmvc.io.outputs.labels import as_typed, write_table, write_table_pieces
+from dmvc.runtime.ownership import files_in, is_vacant, refuse_foreign
 from dmvc.runtime.safe_files import atomic_folder
 
 VIEWS, IMPUTED, QUALITY = "views", "imputed.csv", "quality.csv"
@@ -22,13 +23,16 @@ _CELL_BYTES, _ESTIMATE_BYTES = 4, 20
 
 def check_target(folder: Path, overwrite: bool) -> None:
     """Refuse to replace anything but an earlier imputation, and that unless asked."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if is_vacant(folder):
         return
-    names = {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.is_dir() else None
-    if names != {VIEWS, IMPUTED, QUALITY}:
+    try:
+        quality = pd.read_csv(folder / QUALITY, usecols=["view", "n_imputed"], converters={0: str})
+    except (OSError, ValueError) as error:
         raise InputError(
             f"{folder} exists and holds other files than an imputation's; name another"
-        )
+        ) from error
+    tables = [f"{VIEWS}/{stem}.csv" for stem in _stems(list(map(as_typed, quality["view"])))]
+    refuse_foreign(folder, files_in(folder), {IMPUTED, QUALITY, *tables}.__contains__)
     if not overwrite:
         raise InputError(f"{folder} exists; use --overwrite, or another folder")
 

@@ -69,7 +69,9 @@ def cluster(
     overwrite: Overwrite = False,
 ) -> None:
     """Cluster the samples, and write labels.csv, run.json, the model and an explanation to OUT."""
+    from dmvc.io.outputs.run_folder import run_files
     from dmvc.methods.registry import make_estimator
+    from dmvc.runtime.ownership import refuse_inputs
 
     if labels_only and explaining != ExplainOptions():
         raise InputError("--no-explanation rules out --report, --resamples, --markers and survival")
@@ -77,6 +79,7 @@ def cluster(
     flags |= {"preprocess": _preparations(preprocess), "max_features": max_features}
     given = {name: value for name, value in flags.items() if value is not None}
     model = make_estimator(method, **given | parse_settings(settings))
+    refuse_inputs(run_files(out), known.files(reading, inputs))
     load = partial(known.load, reading, inputs)
     cluster_into(
         out, model, load, placement, overwrite, inputs, None if labels_only else explaining
@@ -94,13 +97,12 @@ def cluster_into(
     explaining: ExplainOptions | None = None,
 ) -> None:
     """Fit and write one run, and print its summary. `load` gives the data and a sheet or None."""
-    from dmvc.analysis.explanation import check_replaceable
     from dmvc.io.outputs import run_folder
 
     clock = _Clock("reading")
     with shown_warnings() as doubts, run_folder.claim_folder(out, overwrite, placement.resume):
-        if explaining:
-            check_replaceable(out / run_folder.EXPLANATION, overwrite)
+        if explaining or run_folder.is_explained(out):
+            (explaining or ExplainOptions()).check_output(out, overwrite)
         data, table = load()
         sheet = explaining.check(data, table) if explaining else None
         if placement.resume and not overwrite and (out / run_folder.RECORD).exists():
@@ -127,6 +129,7 @@ def _fit_and_write(
     from dmvc.cli.run_record import run_record
     from dmvc.io.outputs import run_folder
     from dmvc.methods.fitting import data_needs
+    from dmvc.report.receipt import remove_report
     from dmvc.runtime.resources import DefaultStore
 
     with ExitStack() as stack:
@@ -152,6 +155,7 @@ def _fit_and_write(
             labels = data.ids, model.labels_, model.confidence_
             record = run_record(model, about | scores)
             run_folder.write_run(out, labels, record, model.save, clock.totals)
+            remove_report(out)
     print_summary(model, scores.get("scores"))
 
 

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from dmvc.redaction import without_secrets
+
 
 def say(message: str) -> None:
-    """Print one message as plain text."""
-    print(message, file=sys.stderr)
+    """Print one message as plain text, with no secret of a URL."""
+    print(without_secrets(message), file=sys.stderr)
 
 
 @contextmanager

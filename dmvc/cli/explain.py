@@ -63,6 +63,16 @@ class ExplainOptions:
 
         return checked_sheet(table, data.ids, self.survival_time, self.survival_event)
 
+    def check_output(self, out: Path, overwrite: bool) -> None:
+        """Refuse, before any long work, a folder in which `write` would replace a user's file."""
+        from dmvc.analysis.explanation import check_replaceable
+        from dmvc.io.outputs.run_folder import EXPLANATION
+        from dmvc.report import receipt
+
+        check_replaceable(out / EXPLANATION, overwrite)
+        if self.report:
+            receipt.check_replaceable(out, overwrite)
+
     def write(
         self,
         out: Path,
@@ -74,6 +84,7 @@ class ExplainOptions:
         """Explain the run in `out`, print the gist, and write the report if it is wanted."""
         from dmvc.analysis.explain import explain_fit
         from dmvc.io.outputs.run_folder import EXPLANATION
+        from dmvc.report.receipt import has_report
 
         resamples = _RESAMPLES * self.report if self.resamples is None else self.resamples
         with progress_bar() as progress:
@@ -83,7 +94,7 @@ class ExplainOptions:
             say(f"note: {note}")
         _print_gist(found)
         say(f"marker features and other tables are in {out / EXPLANATION}")
-        if self.report or (out / "report.html").exists():
+        if self.report or has_report(out):
             from dmvc.report.write import write_report
 
             say(f"the report is {write_report(out, overwrite=overwrite)}")
@@ -100,17 +111,18 @@ def explain(
     ] = False,
 ) -> None:
     """Explain a finished run anew, from the same input: markers, stability, a sample sheet."""
-    from dmvc.analysis.explanation import check_replaceable
     from dmvc.analysis.subset import fitted_data
     from dmvc.io.outputs.run_folder import EXPLANATION, read_record
     from dmvc.methods.saving import load_model
-    from dmvc.runtime.checkpoints import locked
+    from dmvc.runtime.locks import locked
+    from dmvc.runtime.ownership import refuse_inputs
 
     read_record(run)
+    refuse_inputs([run / EXPLANATION], known.files(reading, inputs))
     if explaining.resamples is None:
         explaining.resamples = _RESAMPLES
     with locked(run):
-        check_replaceable(run / EXPLANATION, overwrite)
+        explaining.check_output(run, overwrite)
         model = load_model(run, samples=False)
         data, table = known.load(reading, inputs)
         sheet = explaining.check(data, table)

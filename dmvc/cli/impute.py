@@ -26,7 +26,9 @@ def impute(
     """Estimate the views that samples lack, from a finished run and the same input."""
     from dmvc.analysis import imputation, imputed_files
     from dmvc.methods.saving import load_model
+    from dmvc.runtime.ownership import refuse_inputs
 
+    refuse_inputs([out], known.files(reading, inputs))
     imputed_files.check_target(out, overwrite)
     model = load_model(run)
     data, _ = known.load(reading, inputs)

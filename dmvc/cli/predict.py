@@ -24,14 +24,14 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Label new samples, which may have any of the views, with a saved model."""
-    from dmvc.io.outputs.labels import write_labels
+    from dmvc.io.outputs.labels import check_labels_target, write_labels
+    from dmvc.io.outputs.run_folder import run_files
     from dmvc.methods.saving import load_model
+    from dmvc.runtime.ownership import refuse_inputs
     from dmvc.trials.metrics import score
 
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; give the name of a CSV file")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} exists; use --overwrite, or another name")
+    refuse_inputs([out], [*known.files(reading, inputs), *run_files(run)])
+    check_labels_target(out, overwrite)
     if placement.store or placement.resume:
         raise InputError("predict keeps no state, so --store and --resume do not apply")
     model = load_model(run, samples=False)

@@ -38,6 +38,15 @@ class SheetOptions:
         ),
     ] = None
 
+    def files(self, reading: InputOptions, inputs: list[str]) -> list[str]:
+        """Return every file that `load` reads."""
+        from dmvc.io.load import named_paths
+        from dmvc.io.options import ReadOptions
+
+        named = ReadOptions.from_keywords(reading.keywords()).files()
+        views = [path for _, path in named_paths(inputs)]
+        return [*views, *named, *filter(None, [self.sample_sheet])]
+
     def load(
         self, reading: InputOptions, inputs: list[str]
     ) -> "tuple[Dataset, pd.DataFrame | None]":

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from dmvc.errors import InputError
+from dmvc.redaction import without_secrets
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip")
 _FORMATS = {
@@ -76,6 +77,7 @@ def format_of(path: str) -> str:
 
 def split_name(path: str) -> tuple[str, str, str]:
     """Return a file's stem, its known ending and its compression: ``rna``, ``.csv``, ``.gz``."""
+    path = without_secrets(path).partition("?")[0] if is_url(path) else path
     name, compression = Path(path.rstrip("/")), ""
     if name.suffix.lower() in COMPRESSIONS:
         name, compression = Path(name.stem), name.suffix.lower()

@@ -13,6 +13,7 @@ from dmvc.io.masks import empty_rows, read_mask
 from dmvc.io.options import ReadOptions
 from dmvc.io.tables.sheet import aligned_sheet, typed_column
 from dmvc.io.tables.side_files import read_list
+from dmvc.redaction import without_secrets
 
 
 def finish(dataset: Dataset, options: ReadOptions) -> Dataset:
@@ -53,7 +54,7 @@ def finish(dataset: Dataset, options: ReadOptions) -> Dataset:
                 f"all-zero rows count as data ({counts}); if they stand for missing views, "
                 "say --zero-rows-missing"
             )
-    return dataset.replace(labels=labels, mask=mask, notes=notes)
+    return dataset.replace(labels=labels, mask=mask, notes=without_secrets(notes))
 
 
 def _read_labels(path: str, dataset: Dataset, options: ReadOptions, notes: list[str]) -> np.ndarray:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from dmvc.data.categories import listed
@@ -99,6 +100,11 @@ class ReadOptions:
                         f"--{option.replace('_', '-')} names the view {name!r}, "
                         f"but the views are {listed(known)}"
                     )
+
+    def files(self) -> list[str]:
+        """Return the files that the options name."""
+        options = ("labels", "mask", "id_map", "ids", "feature_names")
+        return [str(v) for option in options for v in self._values(option) if Path(v).is_file()]
 
     def for_side_files(self) -> "ReadOptions":
         """Return the options that also hold for a file of labels, ids or names."""

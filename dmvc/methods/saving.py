@@ -24,6 +24,7 @@ from dmvc.preprocessing.prepared import Preprocessing
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Shape
 from dmvc.runtime.memmap import join_dense, join_sparse, release_pages
+from dmvc.runtime.ownership import check_model_target
 from dmvc.runtime.safe_files import atomic_folder
 from dmvc.runtime.serialization import pack, unpack
 
@@ -39,9 +40,7 @@ _CHUNK_CELLS = 2**20
 
 def save_model(model: MultiViewClustering, path: Path, overwrite: bool) -> None:
     """Write a fitted estimator to `path`, whole or not at all."""
-    if path.exists() and not (overwrite and (path / "zarr.json").exists()):
-        remedy = "it is no saved model" if overwrite else "pass overwrite=True to replace it"
-        raise InputError(f"{path} exists already; {remedy}")
+    check_model_target(path, overwrite)
     fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k not in LARGE_ATTRIBUTES}
     parts = {name: getattr(model.predictor, name) for name in (*_PARTS, "model")} | {
         "fitted": fitted

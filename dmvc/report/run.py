@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dmvc.analysis.explanation import Explanation
-from dmvc.io.outputs.run_folder import EXPLANATION, read_record
+from dmvc.io.outputs.run_folder import EXPLANATION, is_explained, read_record
 from dmvc.methods.saving import load_model
 from dmvc.report.run_figures import MAX_SAMPLES
 
@@ -22,7 +22,7 @@ class Run:
     @classmethod
     def read(cls, folder: Path) -> "Run":
         """Read what ``dmvc cluster`` wrote."""
-        found = Explanation.load(folder / EXPLANATION) if (folder / EXPLANATION).exists() else None
+        found = Explanation.load(folder / EXPLANATION) if is_explained(folder) else None
         return cls(folder, read_record(folder), load_model(folder), found)
 
     @property

@@ -1,21 +1,17 @@
 """Write the report on the run or the sweep in a folder."""
 
-import hashlib
-import json
 import os
 from pathlib import Path
 
 from dmvc.errors import InputError
 from dmvc.io.outputs.run_folder import RECORD
 from dmvc.report.page import render
+from dmvc.report.receipt import replace_report
 from dmvc.report.run import Run
 from dmvc.report.run_sections import run_sections
 from dmvc.report.sweep_sections import sweep_sections
-from dmvc.runtime.safe_files import write_bytes
 from dmvc.trials.journal import MANIFEST
 from dmvc.trials.results import load_trials
-
-_RECEIPT = ".report.json"
 
 
 def write_report(folder: str | os.PathLike, *, overwrite: bool = False) -> Path:
@@ -27,7 +23,7 @@ def write_report(folder: str | os.PathLike, *, overwrite: bool = False) -> Path:
         What ``dmvc cluster``, ``dmvc trials`` or `run_trials` wrote.
     overwrite : bool
         Files that an earlier report wrote are renewed in any case. This also replaces files
-        that were edited since, or that dmvc did not write.
+        that were edited since. A file that dmvc did not write is never replaced.
 
     Returns
     -------
@@ -48,34 +44,5 @@ def write_report(folder: str | os.PathLike, *, overwrite: bool = False) -> Path:
             f"{folder} is not a folder from dmvc cluster or dmvc trials: it has neither {RECORD} "
             f"nor {MANIFEST}"
         )
-    _replace(folder, files, overwrite)
+    replace_report(folder, files, overwrite)
     return folder / "report.html"
-
-
-def _replace(folder: Path, files: dict[str, bytes], overwrite: bool) -> None:
-    """Write the files, and remove those of the last report that this one lacks."""
-    receipt = folder / _RECEIPT
-    earlier = set(json.loads(receipt.read_bytes())["digests"]) if receipt.exists() else set()
-    present = filter(Path.is_file, [folder / "report.html", *folder.glob("figures/*")])
-    ours = {path for path in present if _digest(path.name, path.read_bytes()) in earlier}
-    for name in files:
-        if (folder / name).exists() and folder / name not in ours and not overwrite:
-            raise InputError(f"{folder / name} is not as dmvc wrote it; --overwrite replaces it")
-    digests = {_digest(Path(name).name, content) for name, content in files.items()}
-    # Until the last file is in place the receipt covers both reports, in case of a kill.
-    _write_receipt(receipt, earlier | digests)
-    (folder / "figures").mkdir(exist_ok=True)
-    for name, content in files.items():
-        write_bytes(folder / name, content)
-    for stale in ours.difference(folder / name for name in files):
-        stale.unlink()
-    _write_receipt(receipt, digests)
-
-
-def _write_receipt(path: Path, digests: set[str]) -> None:
-    write_bytes(path, json.dumps({"format_version": 1, "digests": sorted(digests)}).encode())
-
-
-def _digest(name: str, content: bytes) -> str:
-    # With the name, so that a copy that the user keeps is not taken for a stale figure.
-    return hashlib.sha256(os.fsencode(name) + content).hexdigest()

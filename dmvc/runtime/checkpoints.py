@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import secrets
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,12 +12,13 @@ from typing import Any, TypeVar
 from zipfile import BadZipFile
 
 import numpy as np
-from filelock import FileLock, Timeout
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from dmvc import __version__
 from dmvc.errors import InputError, RunError
+from dmvc.runtime.locks import locked
+from dmvc.runtime.ownership import read_json
 from dmvc.runtime.safe_files import write_bytes
 from dmvc.runtime.serialization import pack, unpack
 from dmvc.runtime.stores import make_folder, remove_tree, store_errors
@@ -191,20 +193,12 @@ def local_folder(url: str) -> Path | None:
     return Path(path) if isinstance(system, LocalFileSystem) else None
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Hold a folder against other processes. The system frees the lock when its holder dies."""
-    lock = FileLock(folder / ".dmvc.lock", timeout=0)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock.acquire()
-    except Timeout as error:
-        raise RunError(f"{folder} is in use by another run") from error
-    try:
-        yield
-    finally:
-        Path(lock.lock_file).unlink(missing_ok=True)
-        lock.release()
+def discard_state(folder: Path) -> None:
+    """Delete the unfinished run in a store, if there is one, and nothing else."""
+    run = read_json(folder / RECORD).get("run", "")
+    if re.fullmatch("[0-9a-f]{8}", str(run)):
+        remove_tree(str(folder / f"run-{run}.zarr"))
+    (folder / RECORD).unlink(missing_ok=True)
 
 
 def _refuse_changes(url: str, earlier: dict[str, Any], identity: dict[str, Any]) -> None:

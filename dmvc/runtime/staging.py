@@ -25,6 +25,7 @@ def stage_views(engine: Engine, views: list[View]) -> tuple[list[View], bool]:
         return [view.compute() if is_dask(view) else view for view in views], False
     import zarr  # a fit in memory need not wait for it
 
+    from dmvc.data.origins import store_at
     from dmvc.data.stored import open_view, write_view
 
     checkpoints.clear_attempts("views")
@@ -35,5 +36,5 @@ def stage_views(engine: Engine, views: list[View]) -> tuple[list[View], bool]:
         for v, view in enumerate(views):
             if is_dask(view) or (shared and not reachable[v]):
                 write_view(group, str(v), view)
-                staged[v] = open_view(zarr.open_group(url, path=path, mode="r"), str(v))
+                staged[v] = open_view(zarr.open_group(store_at(url), path=path, mode="r"), str(v))
     return staged, shared

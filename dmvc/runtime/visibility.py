@@ -10,8 +10,10 @@ from pickle import PicklingError
 from fsspec.core import url_to_fs
 
 from dmvc.data.matrices import Matrix, to_dense
+from dmvc.data.origins import carries_credentials
 from dmvc.data.views import View, is_dask, is_in_memory, read_rows
 from dmvc.errors import RunError
+from dmvc.redaction import without_secrets
 from dmvc.runtime.executors import DaskExecutor
 from dmvc.runtime.stores import make_folder, store_errors
 
@@ -24,6 +26,9 @@ def shared_store(executor: DaskExecutor | None, url: str) -> Iterator[str]:
 
     Workers that join while the block runs are held to the same test.
     """
+    if executor and without_secrets(url) != url:
+        yield "its URL holds a secret, which is never sent to workers"
+        return
     probe = f"{url}/.probe-{secrets.token_hex(6)}"
     system, path = url_to_fs(probe)
     with store_errors(url):
@@ -46,7 +51,7 @@ def unreachable(url: str, problem: str) -> RunError:
 
 def view_is_shared(executor: DaskExecutor, view: View) -> bool:
     """Tell whether every worker reads the same rows as the driver from a stored view."""
-    if is_in_memory(view) or is_dask(view):
+    if is_in_memory(view) or is_dask(view) or carries_credentials(view):
         return False
     digests = {_digest(rows) for rows in _probed_rows(view)}
     # Where all these rows are alike they may be the fill value, which a blind worker reads too.

@@ -5,6 +5,8 @@ the data has them ``ids``, ``labels``, ``batches`` and ``features/0`` .... Its a
 holds the format, the view names, and the number and size of each array's chunks. It comes last.
 """
 
+import glob
+import json
 import re
 import secrets
 from collections.abc import Callable, Iterator
@@ -21,16 +23,19 @@ from scipy import sparse
 from dmvc import __version__
 from dmvc.data.checks import observed_rows
 from dmvc.data.dataset import Dataset
+from dmvc.data.origins import store_at
 from dmvc.data.stored import open_view, write_pieces
 from dmvc.data.views import Matrix, is_sparse, iter_pieces
 from dmvc.errors import InputError, RunError
 from dmvc.io.files import is_url, reading
-from dmvc.runtime.safe_files import atomic_folder, move_prefix
+from dmvc.runtime.ownership import is_zarr_file, refuse_foreign
+from dmvc.runtime.safe_files import atomic_folder, move_prefix, recover
 
 FORMAT = 1
 Progress = Callable[[str, int, int], None]
 
 _CHUNK_ROWS = 2**16
+_MEMBER = re.compile(r"((views|features)/(\d+/|zarr)|(mask|ids|labels|batches)/|zarr)")
 _CHUNK_FILE = re.compile(r"(.*)/c(/\d+)+")
 
 
@@ -38,7 +43,7 @@ def open_node(path: str) -> zarr.Array | zarr.Group:
     """Open any zarr store for reading."""
     filesystem, root = _filesystem(path)
     try:
-        return zarr.open(path if is_url(path) else Path(path).absolute(), mode="r")
+        return zarr.open(store_at(path), mode="r")
     except Exception as error:
         with reading(path, "a zarr store"):
             if not filesystem.exists(root):
@@ -61,7 +66,10 @@ def open_store(path: str, root: Any) -> Dataset:
     if about["format"] > FORMAT:
         raise InputError(f"{path} has format {about['format']}, from a newer dmvc; upgrade")
     if "chunks" not in about:
-        raise InputError(f"{path} is unfinished: its conversion was interrupted; convert again")
+        remedy = f"use {path.rstrip('/')}{about['draft']}, or " if "draft" in about else ""
+        raise InputError(
+            f"{path} is unfinished: its conversion was interrupted; {remedy}convert again"
+        )
     with reading(path, "a dmvc store"):
         _check_chunks(path, about["chunks"])
         found = {name: root[name][:] for name in about["chunks"] if not name.startswith("views/")}
@@ -80,16 +88,19 @@ def open_store(path: str, root: Any) -> Dataset:
 
 
 def check_target(target: str, overwrite: bool) -> None:
-    """Refuse a place for a store that is taken, before any work is done."""
+    """Refuse to replace anything but a data set that dmvc stored, and that unless asked."""
     filesystem, root = _filesystem(target)
     with _writing(target):
+        if "file" in filesystem.protocol:
+            recover(Path(root))
+        filesystem.invalidate_cache()
         if not filesystem.exists(root) or (filesystem.isdir(root) and not filesystem.ls(root)):
             return
-        is_store = any(
-            filesystem.exists(f"{root}/{n}") for n in ("zarr.json", ".zgroup", ".zarray")
-        )
-    if not is_store:
-        raise InputError(f"{target} exists and is no zarr store, so it is never replaced")
+        about = _description(filesystem, root)
+        if about.get("kind") != "dataset":
+            raise InputError(f"{target} exists and is no store from dmvc convert: never replaced")
+        names = [path.removeprefix(root).lstrip("/") for path in filesystem.find(root)]
+        refuse_foreign(target, names, lambda name: is_zarr_file(name) and _MEMBER.match(name))
     if not overwrite:
         raise InputError(f"{target} exists; replace it with --overwrite")
 
@@ -105,22 +116,40 @@ def write_store(
             with atomic_folder(Path(root)) as folder:
                 _write(dataset, str(folder), progress)
                 check_target(target, overwrite)
-            return
-        # An object store cannot rename, so a new store is written in place, marked unfinished.
-        draft = f"{root}.{secrets.token_hex(4)}.part" if filesystem.exists(root) else root
-        try:
-            _write(dataset, filesystem.unstrip_protocol(draft), progress)
-            if draft != root:
-                check_target(target, overwrite)
-                # The old store stops opening before it changes.
-                unfinished = {"dmvc": {"kind": "dataset", "format": FORMAT}}
-                zarr.create_group(target, overwrite=True, attributes=unfinished)
-                move_prefix(filesystem, draft, root, "zarr.json")
-        except BaseException:
-            with suppress(Exception):
-                filesystem.invalidate_cache()
-                filesystem.rm(draft, recursive=True)
-            raise
+        else:
+            _write_remote(dataset, target, progress)
+        # On an object store a killed conversion leaves such a draft, as it did anywhere in 0.1.
+        with suppress(OSError):
+            for draft in filesystem.glob(f"{glob.escape(root)}.{'[0-9a-f]' * 8}.part"):
+                if _description(filesystem, draft).get("kind") == "dataset":
+                    filesystem.rm(draft, recursive=True)
+
+
+def _write_remote(dataset: Dataset, target: str, progress: Progress | None) -> None:
+    filesystem, root = _filesystem(target)
+    # An object store cannot rename, so a new store is written in place, marked unfinished.
+    ending = f".{secrets.token_hex(4)}.part" if filesystem.exists(root) else ""
+    draft = target.rstrip("/") + ending
+    try:
+        _write(dataset, draft, progress)
+    except BaseException:
+        with suppress(Exception):
+            filesystem.invalidate_cache()
+            filesystem.rm(root + ending, recursive=True)
+        raise
+    if ending:
+        check_target(target, overwrite=True)
+        # The old store stops opening before it changes, and names the copy that is whole.
+        unfinished = {"kind": "dataset", "format": FORMAT, "draft": ending}
+        zarr.create_group(target, overwrite=True, attributes={"dmvc": unfinished})
+        move_prefix(filesystem, root + ending, root, "zarr.json")
+
+
+def _description(filesystem: Any, root: str) -> dict[str, Any]:
+    """Return the attribute ``dmvc`` of a store, which is empty if dmvc did not write it."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return dict(json.loads(filesystem.cat_file(f"{root}/zarr.json"))["attributes"]["dmvc"])
+    return {}
 
 
 def _write(dataset: Dataset, place: str, progress: Progress | None) -> None:

@@ -60,10 +60,32 @@ def read_labels(path: str | os.PathLike) -> pd.DataFrame:
     except ValueError as error:
         raise InputError(f"{path} is not a table of {','.join(_COLUMNS)}: {error}") from error
     quoted = table["id"].str.startswith("'")
-    table.loc[quoted, "id"] = [
-        text[1:] if _FORMULA.match(text) else text for text in table.loc[quoted, "id"]
-    ]
+    table.loc[quoted, "id"] = list(map(as_typed, table.loc[quoted, "id"]))
     return table
+
+
+def as_typed(cell: str) -> str:
+    """Return a cell that dmvc wrote, without the apostrophe that kept it from running."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def check_labels_target(path: Path, overwrite: bool) -> None:
+    """Refuse to replace anything but labels that dmvc wrote, and those unless asked."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; give the name of a CSV file")
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or a device; give the name of a CSV file")
+    with path.open("rb") as file:
+        header = file.readline(200)
+    if header and header.rstrip() != ",".join(_COLUMNS).encode():
+        raise InputError(
+            f"{path} exists and holds no labels from dmvc, so not even --overwrite replaces it; "
+            "move it away, or name another output"
+        )
+    if not overwrite:
+        raise InputError(f"{path} exists; use --overwrite, or name another output")
 
 
 def write_table(path: str | os.PathLike, table: pd.DataFrame, *, index: bool = False) -> None:
