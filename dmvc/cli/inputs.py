@@ -77,6 +77,10 @@ class InputOptions:
     drop_columns: Annotated[
         list[str] | None, _option("A column to leave out.", "--drop-column")
     ] = None
+    keep_columns: Annotated[
+        list[str] | None,
+        _option("Keep the columns that a regular expression finds; or VIEW=PATTERN."),
+    ] = None
     allow_absent_chunks: Annotated[
         bool,
         _option(
@@ -87,7 +91,14 @@ class InputOptions:
     def keywords(self) -> dict[str, Any]:
         """Return the options that were given, as keywords for `dmvc.load`."""
         given = {name: value for name, value in asdict(self).items() if value not in (None, [])}
-        for name in ("samples_in", "id_column", "ids", "feature_names", "skip_rows"):
+        for name in (
+            "samples_in",
+            "id_column",
+            "ids",
+            "feature_names",
+            "skip_rows",
+            "keep_columns",
+        ):
             if name in given:
                 given[name] = dict(_by_view(entry, name == "skip_rows") for entry in given[name])
         return {
@@ -117,6 +128,6 @@ def say_notes(dataset: "Dataset") -> None:
 
 def _by_view(entry: str, is_count: bool) -> tuple[str, Any]:
     view, equals, value = entry.partition("=")
-    if not equals or "/" in view:
+    if not equals or "/" in view or view.endswith(("(?", "(?<")):
         view, value = "*", entry
     return view, int(value) if is_count and value.isdecimal() else value

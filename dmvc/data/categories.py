@@ -38,6 +38,11 @@ class TextColumn:
         found = [codes.setdefault(as_text(cell), len(codes)) for cell in cells]
         self._blocks.append(np.array(found, np.min_scalar_type(len(codes))))
 
+    @property
+    def codes(self) -> np.ndarray:
+        """A number for each cell, the same for the same text."""
+        return np.concatenate(self._blocks)
+
     def categories(
         self, view: str, declared: bool, refuse: Callable[[int, str], InputError]
     ) -> tuple[list[str], np.ndarray]:
@@ -52,7 +57,7 @@ class TextColumn:
         refuse : callable
             Makes the error for a row and its cell, if the column is rather one of numbers.
         """
-        codes = np.concatenate(self._blocks)
+        codes = self.codes
         counts = np.bincount(codes, minlength=len(self._codes))
         values = {text: code for text, code in self._codes.items() if not has_no_value(text)}
         where = f"column {self.name!r} of view {view!r}"

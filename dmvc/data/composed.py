@@ -88,6 +88,38 @@ def stacked(views: Sequence[View], axis: int) -> View:
     return lazy[:] if all(map(is_in_memory, views)) else lazy
 
 
+def with_columns(
+    view: View, columns: np.ndarray, factors: np.ndarray | None = None, always_lazy: bool = False
+) -> View:
+    """Return the view whose column j is column ``columns[j]``, times ``factors[j]`` if given."""
+    lazy = _Columns(view, columns, factors)
+    return lazy[:] if is_in_memory(view) and not always_lazy else lazy
+
+
+class _Columns(LazyView):
+    def __init__(self, view: View, columns: np.ndarray, factors: np.ndarray | None) -> None:
+        self._view, self._columns = view, columns
+        self.shape, self.dtype = (view.shape[0], len(columns)), np.dtype(view.dtype)
+        self._factors = None
+        if factors is not None and (factors != 1).any():
+            self.dtype = np.result_type(view.dtype, np.float32)
+            self._factors = factors.astype(self.dtype)
+        if is_sparse(view):
+            self.nnz = view.nnz
+        self.chunks = getattr(view, "chunksize", None) or getattr(view, "chunks", None)
+
+    def read(self, start: int, stop: int) -> Matrix:
+        return self._arranged(read_rows(self._view, start, stop))
+
+    def take(self, rows: np.ndarray) -> Matrix:
+        return self._arranged(rows_of(self._view, rows))
+
+    def _arranged(self, rows: Matrix) -> Matrix:
+        rows = rows[:, self._columns]
+        rows = rows if self._factors is None else rows * self._factors
+        return sparse.csr_array(rows).sorted_indices() if is_sparse(rows) else rows
+
+
 class _Rearranged(LazyView):
     def __init__(self, view: View, source: np.ndarray) -> None:
         self._view, self._source = view, source

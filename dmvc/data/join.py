@@ -165,15 +165,20 @@ def labels_at(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     )
 
 
-def refuse_repeats(ids: np.ndarray, source: str) -> None:
+def refuse_repeats(ids: np.ndarray, source: str, remedy: str = "") -> None:
     """Raise the error that names an id that occurs twice, if one does."""
     repeated = pd.Index(ids, dtype=ids.dtype).duplicated()
     if repeated.any():
         more = f", and {repeated.sum() - 1:,} more ids repeat" if repeated.sum() > 1 else ""
         raise InputError(
             f"{source} has the id {str(ids[repeated.argmax()])!r} more than once{more}; "
-            "each sample needs an id of its own"
+            f"each sample needs an id of its own{remedy}"
         )
+
+
+def without_r_prefix(name: str) -> str:
+    """Return a name without the X that R puts before a column's name that starts with no letter."""
+    return re.sub(r"^X(?=[\d._])", "", name)
 
 
 def joining_prefix(id_lists: Sequence[Sequence[str] | np.ndarray]) -> int | None:
@@ -214,14 +219,15 @@ def _warn_of_near_misses(everyone: np.ndarray, sources: Iterable[np.ndarray]) ->
     seen: dict[str, int] = {}
     pairs = []
     for row in incomplete.tolist():
-        key = re.sub(r"(?<!\d)0+(?=\d)|\.0$", "", fold(str(everyone[row])))
+        key = re.sub(r"(?<!\d)0+(?=\d)|\.0$", "", fold(without_r_prefix(str(everyone[row]))))
         first = seen.setdefault(re.sub(r"(?<=.)[\W_]", "-", key), row)
         if first != row and not (present[first] & present[row]).any():
             pairs.append(f"{str(everyone[first])!r} and {str(everyone[row])!r}")
     if pairs:
         more = f" (and {len(pairs) - 1:,} more such pairs)" if len(pairs) > 1 else ""
         warnings.warn(
-            f"the ids {pairs[0]}{more} count as different samples, since ids are compared as typed",
+            f"the ids {pairs[0]}{more} count as different samples, since ids are compared as typed"
+            + " (R puts X before a leading digit)" * bool(re.search(r"'X\d", pairs[0])),
             DataWarning,
             stacklevel=2,
         )

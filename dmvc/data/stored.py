@@ -1,11 +1,15 @@
 """Dense and sparse matrices as chunked zarr arrays, written and read by row."""
 
+import math
+import operator
+import re
 from collections.abc import Iterable
 
 import numpy as np
 import zarr
 from scipy import sparse
 from zarr.codecs import BloscCodec
+from zarr.core.sync import sync
 
 from dmvc.data.views import PIECE_BYTES, Matrix, View, is_sparse, iter_pieces
 from dmvc.errors import InputError
@@ -81,6 +85,28 @@ def open_view(parent: zarr.Group, name: str) -> View:
     """Open a matrix that `write_view` or `write_pieces` wrote."""
     node = parent[name]
     return StoredSparse(node) if isinstance(node, zarr.Group) else node
+
+
+def absent_chunks(array: zarr.Array) -> tuple[int, int]:
+    """Return how many of an array's chunks, or shards, are not stored, and how many it has.
+
+    zarr's own count is quadratic, and takes a shard at the array's edge for a full one.
+    """
+    grid = [
+        -(-size // step)
+        for size, step in zip(array.shape, array.shards or array.chunks, strict=True)
+    ]
+    prefix, present = f"{array.path}/".lstrip("/"), 0
+
+    async def listing() -> list[str]:
+        return [key async for key in array.store.list_prefix(prefix)]
+
+    for key in sync(listing()):
+        name = key.removeprefix(prefix).lstrip("/")
+        place = tuple(map(int, re.findall("[0-9]+", name)))[: len(grid)]
+        is_inside = len(place) == len(grid) and all(map(operator.lt, place, grid))
+        present += is_inside and name == array.metadata.encode_chunk_key(place)
+    return math.prod(grid) - present, math.prod(grid)
 
 
 def _write_sparse(

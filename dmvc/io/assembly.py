@@ -6,16 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from dmvc.data.categories import distinct_names, listed
-from dmvc.data.composed import LazyView, rearranged, rows_of, stacked
+from dmvc.data.composed import rearranged, stacked, with_columns
 from dmvc.data.dataset import Dataset
 from dmvc.data.join import Part, join, joined_labels, line_up, refuse_repeats
-from dmvc.data.views import Matrix, View, is_in_memory, read_rows
+from dmvc.data.views import View
 from dmvc.errors import InputError
 from dmvc.io.candidates import Candidate
 from dmvc.io.files import split_name
 from dmvc.io.ids import IdRule
 from dmvc.io.options import PathLike, ReadOptions
 from dmvc.io.scratch import Scratch
+from dmvc.io.tables.counts import without_summaries
 from dmvc.io.tables.orientation import no_shared_id_remedy
 from dmvc.io.tables.side_files import read_names
 
@@ -27,7 +28,9 @@ def is_file(value: PathLike) -> bool:
 
 def oriented(candidates: Sequence[Candidate], in_columns: Sequence[bool]) -> list[Part]:
     """Return matrices as views with samples in rows, and note which were turned."""
-    parts = [c.part(side) for c, side in zip(candidates, in_columns, strict=True)]
+    parts = [
+        without_summaries(c.part(side)) for c, side in zip(candidates, in_columns, strict=True)
+    ]
     turned = dict.fromkeys(part.name for part, side in zip(parts, in_columns, strict=True) if side)
     if turned:
         parts[0].notes.insert(0, f"the samples are in the columns of {listed(turned)}")
@@ -124,29 +127,8 @@ def _column_of(feature: str) -> str:
 def _with_features(part: Part, features: list[str]) -> View:
     if part.features is None or part.features == features:
         return part.view
-    lazy = _Reordered(part.view, part.features, features)
-    return lazy[:] if is_in_memory(part.view) else lazy
-
-
-class _Reordered(LazyView):
-    """A table with the columns of another: 0 for a category that it lacks, NaN if unknown."""
-
-    def __init__(self, view: View, own: list[str], wanted: list[str]) -> None:
-        position = {name: at for at, name in enumerate(own)}
-        sibling = {_column_of(name): at for at, name in enumerate(own)}
-        self._view, self.shape = view, (view.shape[0], len(wanted))
-        self._columns = [position.get(name, sibling[_column_of(name)]) for name in wanted]
-        self._has = np.array([name in position for name in wanted])
-        self.dtype = np.dtype(view.dtype)
-        if hasattr(view, "nnz"):
-            self.nnz = view.nnz
-
-    def read(self, start: int, stop: int) -> Matrix:
-        return self._arranged(read_rows(self._view, start, stop))
-
-    def take(self, rows: np.ndarray) -> Matrix:
-        return self._arranged(rows_of(self._view, rows))
-
-    def _arranged(self, rows: Matrix) -> Matrix:
-        rows = rows[:, self._columns]
-        return rows if self._has.all() else rows * self._has
+    # A category that this part lacks is 0, or empty where its siblings are.
+    position = {name: at for at, name in enumerate(part.features)}
+    sibling = {_column_of(name): at for at, name in enumerate(part.features)}
+    columns = [position.get(name, sibling[_column_of(name)]) for name in features]
+    return with_columns(part.view, np.array(columns), np.array([f in position for f in features]))

@@ -24,6 +24,10 @@ class Candidate:
     row_names, column_names : ndarray of str or None
     corner : str
         What its file calls the row names, such as ``patient`` or ``gene``.
+    separator : str or None
+        That of a text file.
+    declares_columns : bool
+        Its format always has the samples in columns.
     """
 
     name: str
@@ -32,6 +36,8 @@ class Candidate:
     row_names: np.ndarray | None = None
     column_names: np.ndarray | None = None
     corner: str = ""
+    separator: str | None = None
+    declares_columns: bool = False
 
     def names(self, in_columns: bool) -> np.ndarray | None:
         """Return the names that are the ids if the samples run this way."""

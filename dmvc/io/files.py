@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,18 @@ _REFUSED = {
     **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "save it as .xlsx or .csv"),
     **dict.fromkeys((".pkl", ".pickle"), "a pickle can run code, so save it as .npz or .parquet"),
 }
+_HDF5, _ZIP = b"\x89HDF", b"PK\3\4"
+_PACKED = {".gz": (b"\x1f\x8b",), ".bz2": (b"BZh",), ".xz": (b"\xfd7zXZ",), ".zip": (_ZIP,)}
+_SIGNATURES: dict[str, tuple[bytes, ...]] = {
+    **_PACKED,
+    **dict.fromkeys(("excel", "npz"), (_ZIP,)),
+    **dict.fromkeys(("h5mu", "h5ad"), (_HDF5, b"MuData")),
+    "parquet": (b"PAR1",),
+    "npy": (b"\x93NUMPY",),
+    "mat": (b"MATLAB", _HDF5),
+    "r": (*(mark for (mark,) in _PACKED.values()), b"RD", b"X\n", b"A\n"),
+}
+_NO_DAMAGE = (AttributeError, ImportError, KeyError, NotImplementedError, TypeError)
 TABLES = ("text", "excel", "parquet")
 
 
@@ -70,8 +83,16 @@ def format_of(path: str) -> str:
     kind = _FORMAT_OF.get(suffix, "text")
     if compression and kind != "text":
         raise InputError(f"{path} is compressed; unpack it first (only text tables are read so)")
-    if kind == "text" and not compression and start.startswith((b"PK\3\4", b"\x89HDF", b"PAR1")):
-        raise InputError(f"{path} is not text; give it its true ending: {', '.join(_FORMAT_OF)}")
+    if kind == "excel" and start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} has a password, or is an old .xls; save it as a plain .xlsx")
+    if start.startswith(b"%%MatrixMarket"):
+        raise InputError(f"{path} is a Matrix Market file, which is not read; save it as .npz")
+    is_binary = start.startswith((_ZIP, _HDF5, b"PAR1")) or (not suffix and b"\0\0" in start[4:])
+    if kind == "text" and not compression and is_binary:
+        raise InputError(
+            f"{path} is not text, and its ending names no format that dmvc reads; convert it to "
+            f"one of these, or give it its true ending: {', '.join(_FORMAT_OF)}"
+        )
     return kind
 
 
@@ -99,9 +120,25 @@ def reading(path: str, what: str) -> Iterator[None]:
         raise InputError(f"{path} is too large for this machine's memory") from error
     except Exception as error:
         reason = " ".join(str(error).split())[:200] or type(error).__name__
-        raise InputError(
-            f"{path} cannot be read as {what}; it may be cut off or damaged ({reason})"
-        ) from error
+        cause = _likely_cause(path, error)
+        raise InputError(f"{path} cannot be read as {what}{cause} ({reason})") from error
+
+
+def _likely_cause(path: str, error: Exception) -> str:
+    """Blame damage only where a file starts as its format does, and then goes wrong."""
+    damaged = "; it may be cut off or damaged"
+    if is_url(path) or not Path(path).is_file():
+        return damaged * isinstance(error, json.JSONDecodeError)
+    if isinstance(error, _NO_DAMAGE) or getattr(error, "errno", None):
+        return ""
+    _, suffix, compression = split_name(path)
+    with Path(path).open("rb") as file:
+        start = file.read(520)
+    signatures = _SIGNATURES.get(compression or _FORMAT_OF.get(suffix, ""), (b"",))
+    if not any(part.startswith(signatures) for part in (start, start[512:])):
+        return "; its content is in another format than its ending says"
+    # h5py reports damage as an OSError. Any other error is about what the file holds.
+    return damaged * (_HDF5 not in start or isinstance(error, OSError))
 
 
 def require(module: str, extra: str, path: str) -> ModuleType:

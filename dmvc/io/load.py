@@ -27,8 +27,9 @@ Inputs: TypeAlias = PathLike | Mapping[str, PathLike | Sequence[PathLike]]
 def load(*paths: Inputs | Sequence[Inputs], **options: Any) -> Dataset:
     """Read multi-view data from files.
 
-    Nothing is guessed that the files do not settle. An error then names the option that does,
-    as the command line spells it: ``--id-prefix`` is ``id_prefix`` here.
+    What a file declares is followed. The layout of a plain table is inferred, and where the
+    evidence is weak a warning or an error names the option that settles it, as the command line
+    spells it: ``--id-prefix`` is ``id_prefix`` here.
 
     Parameters
     ----------
@@ -63,9 +64,12 @@ def load(*paths: Inputs | Sequence[Inputs], **options: Any) -> Dataset:
     skip_rows : int, optional
         The number of lines above the table.
     separator, decimal, encoding : str, optional
-        Of text tables. The encoding is UTF-8 unless it is given.
+        Of text tables. The encoding is that of a byte-order mark, or this one, or UTF-8.
     categorical, drop_columns : list of str, optional
         Columns to encode as categories although they hold numbers, and columns to leave out.
+    keep_columns : str, optional
+        Keep only the columns of a table in which this regular expression is found, beside its ids.
+        If it has a group, that becomes the column's name.
     allow_absent_chunks : bool
         In another program's zarr store, read an absent chunk as the fill value.
 
@@ -77,8 +81,8 @@ def load(*paths: Inputs | Sequence[Inputs], **options: Any) -> Dataset:
 
     Notes
     -----
-    `samples_in`, `id_column`, `header`, `skip_rows`, `ids` and `feature_names` also take a dict
-    by view name, in which ``"*"`` stands for all other views.
+    `samples_in`, `id_column`, `header`, `skip_rows`, `ids`, `feature_names` and `keep_columns`
+    also take a dict by view name, in which ``"*"`` stands for all other views.
 
     Examples
     --------
@@ -127,6 +131,8 @@ def read(
     dataset = None
     if len(inputs) == 1 and name is None:
         dataset = _whole_file(path, kind, column, options, scratch)
+        if dataset is not None and options.keep_columns is not None:
+            raise InputError(f"--keep-columns picks columns of a table, and {path} is none")
     if dataset is None:
         names = _view_names(inputs)
         files = [

@@ -15,7 +15,15 @@ PathLike: TypeAlias = str | os.PathLike
 #: In an option that is a dict by view, the key for all other views.
 OTHERS = "*"
 
-_PER_VIEW = ("samples_in", "id_column", "header", "skip_rows", "ids", "feature_names")
+_PER_VIEW = (
+    "samples_in",
+    "id_column",
+    "header",
+    "skip_rows",
+    "ids",
+    "feature_names",
+    "keep_columns",
+)
 _MARKS = {".": ".", "point": ".", ",": ",", "comma": ","}
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -43,6 +51,7 @@ class ReadOptions:
     encoding: str | None = None
     categorical: Sequence[str] = ()
     drop_columns: Sequence[str] = ()
+    keep_columns: str | Mapping[str, str] | None = None
     allow_absent_chunks: bool = False
 
     @classmethod
@@ -77,10 +86,14 @@ class ReadOptions:
             if len(self.separator) != 1 or self.separator in '"\r\n':
                 raise InputError(f"--separator is one character or tab, not {self.separator!r}")
         try:
-            re.compile(self.id_pattern or "")
+            for flag in ("id_pattern", "keep_columns"):
+                for pattern in self._values(flag):
+                    re.compile(pattern)
             codecs.lookup(self.encoding or "utf-8")
-        except re.error as error:
-            raise InputError(f"--id-pattern is no regular expression: {error}") from error
+        except (re.error, TypeError) as error:
+            raise InputError(
+                f"--{flag.replace('_', '-')} is no regular expression: {error}"
+            ) from error
         except LookupError as error:
             raise InputError(f"--encoding: {error}") from error
 

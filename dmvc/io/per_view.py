@@ -1,6 +1,6 @@
 """One file for each view, or for each part of a view, read as a data set."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +19,13 @@ from dmvc.io.files import TABLES
 from dmvc.io.ids import IdRule
 from dmvc.io.options import ReadOptions
 from dmvc.io.scratch import Scratch
+from dmvc.io.tables.exports import as_declared
 from dmvc.io.tables.grids import Grid, is_remark, read_grids
-from dmvc.io.tables.layout import find_layout
+from dmvc.io.tables.layout import Layout, find_layout
+from dmvc.io.tables.long import long_columns, read_long
 from dmvc.io.tables.orientation import asked_sides, by_names
-from dmvc.io.tables.reader import Table, id_columns
+from dmvc.io.tables.reader import Table
+from dmvc.io.tables.selection import id_columns, select_columns
 
 
 @dataclass
@@ -51,22 +54,25 @@ def per_view_dataset(
     if options.mask not in (None, "none") and not is_file(options.mask):  # type: ignore[arg-type]
         raise InputError(f"{options.mask} does not exist; here --mask takes a file")
     notes: list[str] = []
-    items = [item for file in files for item in _items(file, options, notes)]
+    items = [item for file in files for item in _items(file, label, options, scratch, notes)]
     if options.views:
         known = [name for name, _ in items]
         if unknown := [name for name in options.views if name not in known]:
             raise InputError(f"--views names {unknown[0]!r}, but there are {listed(known)}")
         items = [item for name in options.views for item in items if item[0] == name]
-    options.check_view_names(name for name, _ in items)
-    layouts = [
-        (name, find_layout(item, options.of("header", name), options.of("skip_rows", name)))
-        for name, item in items
-        if isinstance(item, Grid)
-    ]
-    plans = zip(layouts, id_columns(layouts, options), strict=True)
-    tables = (Table(name, layout, *ids, label, options, scratch) for (name, layout), ids in plans)
+    long = {item.source for _, item in items if isinstance(item, Part)}
+    options.check_view_names([*(n for n, _ in items), *(f.name for f in files if f.path in long)])
+    layouts = [(name, item) for name, item in items if isinstance(item, Layout)]
+    if options.keep_columns is not None and not layouts:
+        raise InputError("--keep-columns picks columns of a wide table, and there is none")
+    keys = id_columns(layouts, options)
+    left_out = select_columns(layouts, [id_at for id_at, _ in keys], options)
+    tables = (
+        Table(name, layout, id_at, [*counters, *others], label, options, scratch)
+        for (name, layout), (id_at, counters), others in zip(layouts, keys, left_out, strict=True)
+    )
     candidates = [
-        next(tables) if isinstance(item, Grid) else _matrix(item, label, options, scratch)
+        next(tables) if isinstance(item, Layout) else _matrix(item, label, options, scratch)
         for _, item in items
     ]
     rule = IdRule(options, [c.names(side) for c in candidates for side in (False, True)])
@@ -78,10 +84,29 @@ def per_view_dataset(
 
 
 def _items(
-    file: ViewFile, options: ReadOptions, notes: list[str]
-) -> list[tuple[str, Grid | ViewFile]]:
+    file: ViewFile, label: str | None, options: ReadOptions, scratch: Scratch, notes: list[str]
+) -> Iterator[tuple[str, Layout | Part | ViewFile]]:
+    """Yield the views in a file by name: as a wide table, a long one's part, or still unread."""
     if file.kind not in TABLES:
-        return [(file.name, file)]
+        yield file.name, file
+        return
+    grids = _grids(file, options, notes)
+    for name, grid in grids:
+        if options.views and len(grids) > 1 and name not in options.views:
+            yield name, file  # named in messages, and never read
+            continue
+        grid = as_declared(grid, [*options.categorical, *options.drop_columns, label or ""])
+        layout = find_layout(grid, options.of("header", name), options.of("skip_rows", name))
+        columns = long_columns(layout, options.of("id_column", name))
+        if not (columns and (parts := read_long(name, layout, columns, label, options, scratch))):
+            yield name, layout
+            continue
+        for part in parts:
+            part.name = name if file.is_named and len(parts) == 1 else part.name
+            yield part.name, part
+
+
+def _grids(file: ViewFile, options: ReadOptions, notes: list[str]) -> list[tuple[str, Grid]]:
     grids = read_grids(file.path, file.kind, options)
     remarks = [] if options.views or len(grids) == 1 else list(filter(is_remark, grids))
     if 0 < len(remarks) < len(grids):
@@ -94,7 +119,11 @@ def _items(
     return [(file.name if file.is_named else str(grid.sheet), grid) for grid in grids]
 
 
-def _matrix(file: ViewFile, label: str | None, options: ReadOptions, scratch: Scratch) -> Candidate:
+def _matrix(
+    file: ViewFile | Part, label: str | None, options: ReadOptions, scratch: Scratch
+) -> Candidate:
+    if isinstance(file, Part):
+        return _Ready(file.name, file.source, file, file.ids)
     name, path = file.name, file.path
     if file.kind == "npy":
         return Candidate(name, path, numpy_files.read_npy(path))

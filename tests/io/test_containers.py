@@ -211,3 +211,86 @@ def test_zeros_are_noted_as_rows_only_in_a_view_of_several_columns(tmp_path, wid
     assert data.n_views == 2
     assert any("all-zero rows" in note for note in data.notes) == noted
     assert dmvc.load(tmp_path / "data.npz", zero_rows_missing=True).mask[:, 1].sum() == 6
+
+
+def test_a_sharded_array_that_lost_shards():
+    values = np.random.default_rng(0).normal(size=(1000, 30))
+    zarr.create_array("d.zarr", data=values, chunks=(100, 10), shards=(200, 20))
+    assert_array_equal(dmvc.load("d.zarr").views[0][:], values)
+    for shard in ("1/0", "3/1"):
+        Path("d.zarr/c", shard).unlink()
+    with pytest.raises(InputError, match="missing 2 of the 10 shards"):
+        dmvc.load("d.zarr")
+
+
+def test_chunks_are_counted_without_zarrs_quadratic_search(monkeypatch):
+    zarr.create_array("d.zarr", data=WIDE, chunks=(1, 10), zarr_format=2)
+    Path("d.zarr/0.1").rename("d.zarr/99.1")
+    monkeypatch.delattr(zarr.Array, "nchunks_initialized")
+    with pytest.raises(InputError, match="missing 1 of the 24 chunks"):
+        dmvc.load("d.zarr")
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"), [("aa", ["a", "a.1"]), (["", ""], ["view0", "view1"])]
+)
+def test_an_r_list_keeps_members_of_one_name(names, expected):
+    rdata = pytest.importorskip("rdata")
+    data = rdata.conversion.convert_python_to_r_data({"p": NARROW, "q": WIDE})
+    for cell, name in zip(data.object.attributes.value[0].value, names, strict=True):
+        cell.value = name.encode()
+    rdata.unparser.unparse_file("d.rds", data)
+    found = dmvc.load("d.rds")
+    assert found.view_names == expected
+    assert_array_equal(np.hstack(found.views), np.hstack([NARROW, WIDE]))
+
+
+def test_an_h5ad_from_before_anndata_0_7():
+    import h5py
+
+    with h5py.File("old.h5ad", "w") as file:
+        file["X"] = NARROW
+        file["obs"] = np.array([(f"c{n}", n % 3) for n in range(12)], [("index", "S3"), ("y", "i")])
+        file["var"] = np.array([("a",), ("b",), ("c",)], [("index", "S1")])
+    data = dmvc.load("old.h5ad", labels="y")
+    assert (data.ids[11], data.feature_names) == ("c11", [["a", "b", "c"]])
+    assert_array_equal(np.column_stack([data.views[0], data.labels]), np.c_[NARROW, CLASSES])
+
+
+def test_an_h5ad_without_x():
+    import anndata
+
+    anndata.AnnData(shape=NARROW.shape, layers={"raw": NARROW}).write_h5ad("one.h5ad")
+    assert_array_equal(dmvc.load("one.h5ad").views[0], NARROW)
+    anndata.AnnData(shape=NARROW.shape, layers={"a": NARROW, "b": NARROW}).write_h5ad("two.h5ad")
+    with pytest.raises(InputError, match=r"copy one of layers\['a'\], layers\['b'\] to X"):
+        dmvc.load("two.h5ad")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        *((f"d.{end}", b"id,x\na,1\n" * 30) for end in ("mat", "xlsx", "npz", "h5ad", "csv.gz")),
+        ("d.feather", b"ARROW1\0\0\xff\xff"),
+        ("d.mtx", b"%%MatrixMarket matrix coordinate real general\n%\n2 2 1\n1 1 5\n"),
+        ("d.csv", b"id,x,y\na,1,2\nlater\nb,3,4\nc,5,6\n"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_damage_is_not_blamed_for_another_format(name, content):
+    Path(name).write_bytes(content)
+    with pytest.raises(InputError, match=name) as refusal:
+        dmvc.load(name)
+    assert not any(word in str(refusal.value) for word in ("cut off", "damaged"))
+
+
+def test_nor_for_missing_credentials(monkeypatch):
+    from fsspec.implementations.memory import MemoryFileSystem
+
+    def refuse(*_, **__):
+        raise RuntimeError("Unable to locate credentials")
+
+    for method in ("cat_file", "exists"):
+        monkeypatch.setattr(MemoryFileSystem, method, refuse)
+    with pytest.raises(InputError, match=r"as a zarr store \(Unable to locate credentials\)"):
+        dmvc.load("memory://bucket/d.zarr")

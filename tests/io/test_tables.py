@@ -75,11 +75,10 @@ def test_compressed_tables_and_other_encodings(load_text):
     for path in ("t.CSV.GZ", "t.tsv.xz", "t.zip"):
         assert dmvc.load(path).view_names == ["t"]
         assert_array_equal(dmvc.load(path).views[0], VALUES)
-    for encoding in ("cp1252", "utf-16"):
-        raw = CLEAN.replace("P1", "Pé").encode(encoding)
-        with pytest.raises(InputError, match=f"--encoding {encoding}"):
-            load_text(raw)
-        assert load_text(raw, encoding=encoding).ids[0] == "Pé"
+    raw = CLEAN.replace("P1", "Pé").encode("cp1252")
+    with pytest.raises(InputError, match="--encoding cp1252"):
+        load_text(raw)
+    assert load_text(raw, encoding="cp1252").ids[0] == "Pé"
 
 
 def test_ids_are_text_as_typed(load_text):

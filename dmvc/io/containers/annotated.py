@@ -1,5 +1,7 @@
 """MuData's .h5mu and AnnData's .h5ad files. Only the X of each modality is a view."""
 
+import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from dmvc.data.checks import as_view
 from dmvc.data.dataset import Dataset
 from dmvc.data.frames import index_ids
 from dmvc.data.join import Part
+from dmvc.data.limits import check_memory
 from dmvc.data.multimodal import in_order
 from dmvc.errors import InputError
 from dmvc.io.assembly import assemble
@@ -61,17 +64,36 @@ def read_h5ad(path: str, name: str, label: str | None, scratch: Scratch) -> Part
 
     require("anndata.io", "mudata", path)
     with reading(path, "an AnnData file"), h5py.File(path, "r") as file:
-        return _part(file, name, path, label, scratch)
+        if not hasattr(file["obs"], "shape"):
+            return _part(file, name, path, label, scratch)
+        # Before anndata 0.7, obs and var were record arrays, which only its own reader knows.
+        check_memory(3 * Path(path).stat().st_size, path, "write it again with a newer anndata")
+        with warnings.catch_warnings(action="ignore"):
+            old = require("anndata", "mudata", path).read_h5ad(path)
+    ids, features = index_ids(old.obs_names, path), distinct_names(map(str, old.var_names))
+    labels = _labels(old.obs[label]) if label in old.obs else None
+    return Part(name, path, as_view(old.X, name), ids, features, labels)
 
 
 def _part(group: Any, name: str, source: str, label: str | None, scratch: Scratch) -> Part:
     from anndata.io import read_elem
 
-    if "X" not in group:
-        raise InputError(f"{source} has no X; choose other modalities with --views")
-    node = group["X"]
-    obs: Any = read_elem(group["obs"])
-    var: Any = read_elem(group["var"])
+    notes, layers = [], list(group.get("layers", ()))
+    if "X" in group:
+        node = group["X"]
+    elif len(layers) == 1:
+        node = group["layers"][layers[0]]
+        notes.append(f"{source} has no X, so its only layer, {layers[0]!r}, is the view")
+    else:
+        held = [f"{k}[{name!r}]" for k in ("layers", "obsm") for name in group.get(k, ())]
+        remedy = f"copy one of {', '.join(held)} to X" if held else "it holds no other matrix"
+        raise InputError(
+            f"{source} has no X; {remedy}"
+            + "; or choose other modalities with --views" * (group.name != "/")
+        )
+    with warnings.catch_warnings(action="ignore"):  # of the encodings of older versions
+        obs: Any = read_elem(group["obs"])
+        var: Any = read_elem(group["var"])
     if hasattr(node, "shape"):
         view: Any = Hdf5Array(node)
     else:
@@ -86,6 +108,7 @@ def _part(group: Any, name: str, source: str, label: str | None, scratch: Scratc
         index_ids(obs.index, source),
         distinct_names(map(str, var.index)),
         _labels(obs[label]) if label in obs else None,
+        notes=notes,
     )
 
 

@@ -2,6 +2,7 @@
 
 import zarr
 
+from dmvc.data.stored import absent_chunks
 from dmvc.errors import InputError
 from dmvc.io.containers.variables import Variable
 from dmvc.io.files import reading, split_name
@@ -19,12 +20,14 @@ def read_variables(
             arrays = {n: a for n, a in sorted(node.members(None)) if isinstance(a, zarr.Array)}
         variables = []
         for name, array in arrays.items():
-            absent = 0 if options.allow_absent_chunks else array.nchunks - array.nchunks_initialized
-            if absent > 0 and array.size:
+            is_checked = array.size and not options.allow_absent_chunks
+            absent, total = absent_chunks(array) if is_checked else (0, 0)
+            if absent:
                 raise InputError(
-                    f"{path} is missing {absent} of the {array.nchunks} chunks of {name!r}. zarr "
-                    f"also leaves out a chunk that is all {array.fill_value}; if that is the "
-                    "cause, say --allow-absent-chunks"
+                    f"{path} is missing {absent} of the {total} "
+                    f"{'shards' if array.shards else 'chunks'} of {name!r}. zarr also leaves out "
+                    f"one that is all {array.fill_value}; if that is the cause, say "
+                    "--allow-absent-chunks"
                 )
             group, _, own = name.rpartition("/")
             lazy = array.ndim >= 2 and array.dtype.kind in "biuf"

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from dmvc.data.categories import distinct_names
 from dmvc.data.cells import as_text
 from dmvc.data.limits import check_memory
 from dmvc.io.containers.variables import Variable
@@ -24,11 +26,38 @@ def read_variables(path: str) -> list[Variable]:
     stem, suffix, _ = split_name(path)
     with reading(path, "an R file"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of each class that it has no Python type for
-        found = (rdata.read_rds if suffix == ".rds" else rdata.read_rda)(Path(path))
+        parsed = rdata.parser.parse_file(
+            Path(path), extension=".rds" if suffix == ".rds" else ".rda"
+        )
+        _name_members_apart(parsed.object)
+        found = rdata.conversion.convert(parsed)
         objects = {stem: found} if suffix == ".rds" else found
         return [
             v for name, value in objects.items() for v in _flattened(str(name), value, "", None)
         ]
+
+
+def _name_members_apart(root: Any) -> None:
+    """Give each member of a list a name of its own, since rdata turns the list into a dict."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if node is None or node.info.type.name not in ("LIST", "VEC"):
+            continue
+        pending += node.value
+        pair = node.attributes if node.info.type.name == "VEC" else None
+        while pair is not None and pair.info.type.name == "LIST":
+            if (pair.tag.referenced_object or pair.tag).value.value == b"names":
+                # Latin-1 keeps any bytes as they are, whichever encoding they declare.
+                cells = pair.value[0].value
+                given = [
+                    (c.value or b"").decode("latin-1") or f"view{at}" for at, c in enumerate(cells)
+                ]
+                pair.value[0].value = [
+                    replace(cell, value=name.encode("latin-1"))
+                    for cell, name in zip(cells, distinct_names(given), strict=True)
+                ]
+            pair = pair.value[1]
 
 
 def _flattened(name: str, value: Any, group: str, position: int | None) -> Iterator[Variable]:

@@ -13,6 +13,7 @@ from dmvc.data.join import Part, labels_at, refuse_repeats
 from dmvc.errors import InputError
 from dmvc.io.assembly import assemble, is_file, oriented
 from dmvc.io.candidates import Candidate
+from dmvc.io.containers.shapes import by_shapes
 from dmvc.io.containers.variables import (
     Variable,
     could_be_mask,
@@ -26,7 +27,7 @@ from dmvc.io.ids import IdRule
 from dmvc.io.masks import as_mask, find_mask
 from dmvc.io.options import ReadOptions
 from dmvc.io.scratch import Scratch
-from dmvc.io.tables.orientation import asked_sides, by_names, by_shapes
+from dmvc.io.tables.orientation import asked_sides, by_names
 
 
 class _Frame(Candidate):

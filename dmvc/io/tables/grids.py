@@ -6,13 +6,14 @@ import datetime
 import gzip
 import io
 import itertools
+import json
 import lzma
 import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
@@ -26,6 +27,10 @@ from dmvc.io.options import ReadOptions
 #: A row's number in its file, from 1, and its cells.
 Row: TypeAlias = tuple[int, list[Any]]
 
+#: What remarks start with.
+MARKS = ("#", "!")
+MOST_REMARKS = 10_000
+
 _OPENERS: dict[str, Any] = {"": open, ".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # On a tie the first wins, since commas may be decimal marks.
 _SEPARATORS = "\t;|,"
@@ -34,6 +39,18 @@ _REMARK_SHEET = re.compile(
     r"|meta(data)?|samples?(sheet|info|metadata|annotations?)|coldata|labels"
 )
 _SNIFFED_LINES, _SNIFFED_CHARACTERS = 200, 2**21
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What a format says of its table: the first row is the header, and samples are columns."""
+
+    note: str
+    id_column: int = 0
+    #: The positions of the columns that describe features.
+    annotations: Sequence[int] = ()
+    #: A pattern for the columns that are samples, if only some are.
+    samples: str | None = None
 
 
 @dataclass
@@ -54,6 +71,7 @@ class Grid:
         For Parquet, whose first row is the header for certain: the columns of its pandas index.
     categorical : list of str
         Columns that the file declares to be categories.
+    declared : Declaration or None
     """
 
     source: str
@@ -62,6 +80,7 @@ class Grid:
     sheet: str | None = None
     index: list[str] | None = None
     categorical: list[str] = field(default_factory=list)
+    declared: Declaration | None = None
 
 
 def read_grids(path: str, kind: str, options: ReadOptions) -> list[Grid]:
@@ -111,7 +130,7 @@ def _refuse_open_quote(cells: list[str], separator: str, path: str, line: int) -
 
 def text_lines(path: str, options: ReadOptions) -> Iterator[str]:
     """Yield the lines of a text file, which may be compressed."""
-    with reading(path, "a text table"), _opened(path, options.encoding or "utf-8") as file:
+    with reading(path, "a text table"), _opened(path, options.encoding) as file:
         try:
             first = file.readline(MAX_LINE).removeprefix("\N{BYTE ORDER MARK}")
             for line in itertools.chain([first], iter(lambda: file.readline(MAX_LINE), "")):
@@ -119,41 +138,52 @@ def text_lines(path: str, options: ReadOptions) -> Iterator[str]:
                     raise InputError(f"{path} has a line over the limit of {MAX_LINE:,} characters")
                 if "\0" in line:
                     raise InputError(
-                        f"{path} has NUL characters, so it is damaged, or not text, or UTF-16 "
-                        "(--encoding utf-16)"
+                        f"{path} has NUL characters, so it is not {file.encoding} text; name its "
+                        "--encoding, or give it its true ending"
                     )
                 yield line
         except UnicodeError as error:
             raise InputError(
-                f"{path} is not {options.encoding or 'UTF-8'} text; save it as UTF-8, or name its "
-                "encoding, such as --encoding cp1252 (Windows) or --encoding utf-16"
+                f"{path} is not {file.encoding} text; save it as UTF-8, or name its encoding, "
+                "such as --encoding cp1252 (Windows)"
             ) from error
 
 
 @contextmanager
-def _opened(path: str, encoding: str) -> Iterator[TextIO]:
+def _opened(path: str, encoding: str | None) -> Iterator[TextIO]:
     compression = split_name(path)[2]
-    if compression != ".zip":
-        with _OPENERS[compression](path, "rt", encoding=encoding, newline="") as file:
-            yield file
-        return
-    with zipfile.ZipFile(path) as archive:
-        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
-        if len(names) != 1:
-            raise InputError(f"{path} holds {len(names)} files, not one table; unpack it")
-        yield io.TextIOWrapper(archive.open(names[0]), encoding, newline="")
+    with ExitStack() as stack:
+        if compression == ".zip":
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+            if len(names) != 1:
+                raise InputError(f"{path} holds {len(names)} files, not one table; unpack it")
+        raw: Any = (
+            archive.open(names[0]) if compression == ".zip" else _OPENERS[compression](path, "rb")
+        )
+        # This reads a byte-order mark, which outranks an --encoding meant for other files.
+        marked = json.detect_encoding(stack.enter_context(raw).peek(4)[:4])
+        yield io.TextIOWrapper(
+            raw, encoding if encoding and marked == "utf-8" else marked, newline=""
+        )
 
 
 def _separator(lines: Iterator[str]) -> str:
     """Return the character that splits most of the first lines into equally many cells."""
-    head, size = list[str](), 0
-    for line in itertools.islice(filter(str.strip, lines), _SNIFFED_LINES):
+    head: list[str] = []
+    remarks: list[str] = []
+    size = 0
+    for line in itertools.islice(filter(str.strip, lines), MOST_REMARKS):
         if not head and (declared := re.fullmatch(r'"?sep=(.)"?\s*', line, re.IGNORECASE)):
             return declared[1]
-        head.append(re.sub(r'"[^"]*"', "x", line))
-        if (size := size + len(line)) > _SNIFFED_CHARACTERS and len(head) > 3:
+        if not line.lstrip('"').startswith(MARKS):
+            head.append(re.sub(r'"[^"]*"', "x", line))
+            size += len(line)
+        elif len(remarks) < _SNIFFED_LINES:
+            remarks.append(re.sub(r'"[^"]*"', "x", line[:_SNIFFED_CHARACTERS]))
+        if len(head) == _SNIFFED_LINES or (size > _SNIFFED_CHARACTERS and len(head) > 3):
             break
-    head = [line for line in head if not line.startswith("#")] or head
+    head = head or remarks
 
     def agreeing(separator: str) -> int:
         counts = Counter(line.count(separator) for line in head if separator in line)
@@ -178,7 +208,7 @@ def _excel_grids(path: str) -> list[Grid]:
             # A formula that was never calculated is text that a program wrote, such as an id.
             for name, results in _sheets(path, results=True).items():
                 for row, calculated in zip(sheets[name], results, strict=True):
-                    row[:] = [a if b == "" else b for a, b in zip(row, calculated, strict=True)]
+                    row[:] = [a if b is None else b for a, b in zip(row, calculated, strict=True)]
     grids = [
         Grid(f"{path} (sheet {name!r})", lambda rows=rows: enumerate(rows, 1), sheet=name)  # type: ignore[misc]
         for name, rows in sheets.items()
@@ -198,17 +228,20 @@ def _sheets(path: str, results: bool) -> dict[str, list[list[Any]]]:
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=results).worksheets:
             sheet.reset_dimensions()  # the size that a sheet states is often wrong
             if sheet.sheet_state == "visible":
-                sheets[sheet.title] = [list(map(_excel_cell, row)) for row in sheet.iter_rows()]
+                absent = None if results else ""
+                sheets[sheet.title] = [[_excel_cell(c, absent) for c in row] for row in sheet.rows]
     return sheets
 
 
-def _excel_cell(cell: Any) -> Any:
-    value = cell.value
+def _excel_cell(cell: Any, absent: str | None) -> Any:
+    if (value := cell.value) is None:
+        # A formula that gave "" has no value either, but has the type of its result.
+        return "" if cell.data_type == "str" else absent
     if isinstance(value, int) and re.fullmatch("00+", cell.number_format or ""):
         return str(value).zfill(len(cell.number_format))
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
-    return "" if value is None else value if isinstance(value, int | float) else str(value)
+    return value if isinstance(value, int | float) else str(value)
 
 
 def _is_formula(cell: Any) -> bool:

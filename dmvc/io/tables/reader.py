@@ -1,5 +1,6 @@
 """A table read as a view: its ids, its numbers and its categories."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -10,15 +11,17 @@ import numpy as np
 from dmvc.data.categories import Encoding, TextColumn, distinct_names, listed
 from dmvc.data.cells import NumberReader, as_text, fold, is_word, to_number
 from dmvc.data.composed import rearranged
-from dmvc.data.join import Part, names_ids
+from dmvc.data.join import Part, names_ids, refuse_repeats
 from dmvc.data.limits import check_memory
 from dmvc.data.views import PIECE_BYTES, View, read_rows
 from dmvc.errors import DataWarning, InputError
 from dmvc.io.candidates import Candidate
 from dmvc.io.options import ReadOptions
 from dmvc.io.scratch import Scratch
-from dmvc.io.tables.grids import Grid
-from dmvc.io.tables.layout import Layout, counts_rows, find_id_column, is_blank, names_features
+from dmvc.io.tables.grids import MARKS, Grid
+from dmvc.io.tables.header import counts_rows, names_features
+from dmvc.io.tables.layout import Layout, is_blank
+from dmvc.io.tables.long import REMEDY
 from dmvc.io.tables.sheet import typed_column
 
 _SUMMARY_ROW = re.compile(r"(grand )?(totals?|sum|mean|average):?")
@@ -54,6 +57,7 @@ class Table(Candidate):
         scratch: Scratch,
     ) -> None:
         super().__init__(name, layout.grid.source, None)
+        self.separator, self.declares_columns = layout.grid.separator, bool(layout.grid.declared)
         self._layout, self._id_at, self._label = layout, id_at, label
         self._options, self._scratch = options, scratch
         self._label_at = None if label is None else layout.find(label)
@@ -93,7 +97,7 @@ class Table(Candidate):
     def part(self, in_columns: bool) -> Part:
         """Return the table as a view, with samples in rows."""
         part = self._by_columns() if in_columns else self._by_rows()
-        part.notes[:0] = self._layout.notes
+        part.notes[:0] = self._layout.all_notes()
         return part
 
     def _positions(self, names: Sequence[str]) -> list[int]:
@@ -199,7 +203,8 @@ class Table(Candidate):
             view, encoding = self._encoded(features, texts, declared)
             features, notes = encoding.features, encoding.note(self.name)
         n_rows = view.shape[0] - self._ends_in_totals(notes)
-        if suspects := [name for name in self._names[:1000] if _is_no_feature(name)]:
+        used = {feature.partition("=")[0] for feature in features[:10_000]}
+        if suspects := [n for n in self._names[:1000] if n in used and _is_no_feature(n)]:
             warnings.warn(
                 f"view {self.name!r} is clustered with its column {listed(suspects)}; if that is "
                 "no measurement, give it to --labels or --drop-column",
@@ -207,6 +212,8 @@ class Table(Candidate):
                 stacklevel=2,
             )
         ids = None if self.row_names is None else self.row_names[:n_rows]
+        if ids is not None:
+            self._question_ids(ids, may_be_long=bool(texts) and len(self._names) - len(texts) < 3)
         return Part(
             self.name,
             self.source,
@@ -217,6 +224,18 @@ class Table(Candidate):
             numbered=ids is not None and not self.corner and counts_rows(ids),
             notes=notes,
         )
+
+    def _question_ids(self, ids: np.ndarray, may_be_long: bool) -> None:
+        if may_be_long:
+            refuse_repeats(ids, self.source, f"; {REMEDY}")
+        marked = [key for key in ids if key.startswith(MARKS) and not key[1:].isdecimal()]
+        if 0 < 2 * len(marked) < len(ids):
+            warnings.warn(
+                f"the row {listed(marked)} of {self.source} counts as a sample; remove it if it "
+                "is a remark",
+                DataWarning,
+                stacklevel=2,
+            )
 
     def _encoded(
         self, names: list[str], texts: list[int], declared: Collection[int]
@@ -234,6 +253,9 @@ class Table(Candidate):
             at: column.categories(self.name, at in declared, partial(refuse, at))
             for at, column in columns.items()
         }
+        if len(names) - len(texts) < 2 and _is_crossed([c.codes for c in columns.values()]):
+            message = f"each row of {self.source} is read as a sample, but {REMEDY}"
+            warnings.warn(message, DataWarning, stacklevel=2)
         encoding = Encoding(names, found)
         n_rows, width = self.values.shape[0], len(encoding.features)
         if not width:
@@ -320,58 +342,17 @@ class Table(Candidate):
         return Table(self.name, layout, id_at, left_out, self._label, self._options, self._scratch)
 
 
-def id_columns(
-    layouts: Sequence[tuple[str, Layout]], options: ReadOptions
-) -> list[tuple[int | None, list[int]]]:
-    """Return for each (view, layout) what `find_id_column` does, in the light of the others."""
-    asked = [options.of("id_column", name) for name, _ in layouts]
-    asked = [
-        "none" if own is None and options.of("ids", name) else own
-        for own, (name, _) in zip(asked, layouts, strict=True)
-    ]
-    found = [find_id_column(layout, own) for (_, layout), own in zip(layouts, asked, strict=True)]
-    keys = [
-        layout.names[at]
-        for (_, layout), (at, _) in zip(layouts, found, strict=True)
-        if at is not None
-    ]
-    for position, (name, layout) in enumerate(layouts):
-        if found[position][0] is not None or asked[position] is not None:
-            continue
-        if shared := [at for key in keys if key and (at := layout.find(key)) is not None]:
-            found[position] = shared[0], []
-        elif len(layout.names) > 1:
-            others = [other for other_name, other in layouts if other_name != name]
-            _question_whole_numbers(layout, others)
-    return found
-
-
-def _question_whole_numbers(layout: Layout, others: Sequence[Layout]) -> None:
-    """Speak up where a first column of whole numbers may be ids."""
-    cells, (first, second) = layout.column(0), layout.names[:2]
-    if not all(map(str.isdecimal, cells)) or len(set(cells)) < len(cells):
-        return
-    if first and re.sub(r"\d+", "", first) == re.sub(r"\d+", "", second):
-        return
-    choice = f"say --id-column {first or 1} if they are ids, or --id-column none"
-    if first and any(other.names[0] == first for other in others):
-        raise InputError(
-            f"{layout.grid.source} and another table start with a column {first!r} of distinct "
-            f"whole numbers; {choice}"
-        )
-    if len(cells) >= 10 and (np.diff([float(cell) for cell in cells]) > 0).all():
-        warnings.warn(
-            f"the first column of {layout.grid.source} holds rising whole numbers, and is "
-            f"clustered as data; {choice}",
-            DataWarning,
-            stacklevel=2,
-        )
-
-
 def _says_nothing(cells: np.ndarray, id_at: int) -> bool:
     """Tell whether a row has no id, and only empty cells, dashes or ``NA``."""
     numbers = map(to_number, cells)
     return is_blank([cells[id_at]]) and all(x is not None and np.isnan(x) for x in numbers)
+
+
+def _is_crossed(columns: Sequence[np.ndarray]) -> bool:
+    """Tell whether two columns of repeated values name each row once, as in a long table."""
+    repeating = [codes for codes in columns[:6] if 1 < len(np.unique(codes)) <= len(codes) / 2]
+    pairs = (np.column_stack(pair) for pair in itertools.combinations(repeating, 2))
+    return any(len(np.unique(pair, axis=0)) == len(pair) > 8 for pair in pairs)
 
 
 def _is_no_feature(column: str) -> bool:

@@ -10,6 +10,7 @@ from dmvc.io.files import TABLES, format_of, reading
 from dmvc.io.options import ReadOptions
 from dmvc.io.tables.grids import Grid, is_remark, read_grids, text_lines
 from dmvc.io.tables.layout import find_layout, is_blank
+from dmvc.io.tables.remarks import is_marked
 
 
 def side_grid(path: str, options: ReadOptions) -> Grid:
@@ -61,10 +62,17 @@ def read_list(path: str, length: int, what: str, options: ReadOptions) -> list[s
     else:
         grid = side_grid(path, options)
         rows = [cells for _, cells in grid.rows() if cells == [""] or not is_blank(cells)]
+        # Only the count can tell remarks from entries such as #1.
+        plain = [cells for cells in rows if not is_marked(cells)]
+        has_remarks = len(rows) > len(plain) and (
+            len(plain) >= length or (plain and min(map(len, plain)) > 1)
+        )
+        rows = plain if has_remarks else rows
         widths = {len(cells) for cells in rows}
         if kind == "text" and len(rows) > 1 and 1 in widths and len(rows) - length in (0, 1):
             # Not a table, so a comma or a space is part of an entry.
             lines = filter(str.strip, text_lines(path, options))
+            lines = filter(lambda line: not (has_remarks and is_marked([line])), lines)
             rows = [c if len(c) == 1 else [line] for c, line in zip(rows, lines, strict=False)]
     if len(rows) == 1:
         rows = [[cell] for cell in rows[0]]
