@@ -18,9 +18,12 @@ _OPTIONS: dict[str, Any] = {
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile a serial kernel that releases the GIL, and cache its machine code on disk.
+    """Compile a serial kernel that releases the GIL, and cache its machine code where it can.
 
     Sums may be reordered so that they vectorise. The order depends on a row's length alone, so
     a row gives the same bits in any block.
     """
-    return cast(_Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    try:
+        return cast(_Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    except RuntimeError:  # Numba found no folder that it may write to.
+        return cast(_Function, numba.njit(nogil=True, **_OPTIONS)(function))

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from typing import Annotated
@@ -68,6 +69,9 @@ def main() -> None:
     # again, and once more at the exit. That is a third of a short command's time.
     gc.set_threshold(200_000, 10, 100)
     atexit.register(gc.freeze)
+    # Redirected output has the locale's encoding, which may lack the letters of a user's names.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     received: list[int] = []
 
     def interrupt(number: int, frame: object) -> None:

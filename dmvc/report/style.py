@@ -1,6 +1,7 @@
 """The look that every figure shares. No figure touches pyplot or the caller's settings."""
 
 import functools
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -8,6 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from dmvc.errors import DataWarning
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
@@ -29,6 +32,7 @@ _SETTINGS: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
+_NO_GLYPH = "Glyph .* missing from|Matplotlib currently does not support"
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
@@ -38,9 +42,21 @@ def styled(draw: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(draw)
     def run(*args: _P.args, **keywords: _P.kwargs) -> _R:
-        with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from")
-            return draw(*args, **keywords)
+        with mpl.rc_context(_SETTINGS), warnings.catch_warnings(record=True) as said:
+            warnings.filterwarnings("always", _NO_GLYPH)
+            drawn = draw(*args, **keywords)
+        # Matplotlib warns of each letter by itself, and does not say what to do.
+        others = [each for each in said if not re.match(_NO_GLYPH, str(each.message))]
+        for each in others:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+        if len(others) < len(said):
+            warnings.warn(
+                "the figures' font lacks letters of some names, which show as boxes; name a font "
+                "that has them as font.family in a matplotlibrc file, such as Noto Sans CJK SC",
+                DataWarning,
+                stacklevel=2,
+            )
+        return drawn
 
     return run
 
