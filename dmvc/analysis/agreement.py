@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 
 from dmvc.analysis.subset import Subset
+from dmvc.data.composed import rows_at
 from dmvc.data.matrices import Matrix, to_dense
 from dmvc.methods.base import MultiViewClustering
-from dmvc.preprocessing.preparation import learn_preparation, varying_columns
+from dmvc.preprocessing.columns import varying_columns
+from dmvc.preprocessing.preparation import learn_preparation
 
 _NEIGHBOURS = 10
 _ROWS_AT_ONCE = 256
@@ -49,7 +51,7 @@ def neighbour_agreement(unit: Matrix, labels: np.ndarray) -> float:
 
 def _agreement(model: MultiViewClustering, subset: Subset, v: int) -> float:
     present, kind = subset.data.mask[:, v], model.preprocess_[v]
-    rows, batch = subset.data.views[v][present], subset.batch[present]
+    rows, batch = rows_at(subset.data.views[v], np.flatnonzero(present)), subset.batch[present]
     if kind is None or not len(varying_columns(rows)):
         return np.nan
     n_batches = len(model.predictor.schema.batches)

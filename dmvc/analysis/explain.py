@@ -13,7 +13,7 @@ from dmvc.analysis.agreement import view_table
 from dmvc.analysis.associations import align_sheet, associate
 from dmvc.analysis.explanation import Explanation
 from dmvc.analysis.markers import find_markers
-from dmvc.analysis.subset import Subset, fitted_data, take_subset
+from dmvc.analysis.subset import Subset, fitted_data, open_subset
 from dmvc.analysis.survival import FollowUp, compare_survival, read_follow_up, usual_columns
 from dmvc.data.categories import listed
 from dmvc.data.dataset import Dataset
@@ -114,19 +114,16 @@ def explain_fit(
     """Do what `explain` does, with arguments that are checked already."""
     progress = progress or (lambda *_: None)
     progress("finding markers", 0, 1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DataWarning)  # the fit has said it all
-        subset = take_subset(model, data)
-    markers = find_markers(subset, model.preprocess_, n_markers)
-    found = Explanation(_cluster_table(model), view_table(model, subset), markers)
+    with open_subset(model, data) as subset:
+        markers = find_markers(subset, model.preprocess_, n_markers)
+        found = Explanation(_cluster_table(model), view_table(model, subset), markers)
+        if len(subset.rows) < (n_placed := found.clusters["n_samples"].sum()):
+            share = f"{len(subset.rows):,} of the {n_placed:,} samples"
+            found.notes.append(f"markers, agreement and refits use {share}")
+        if n_resamples:
+            _add_refits(found, model, subset, n_resamples, progress)
     if model.candidates_:
         found.candidates = pd.DataFrame(model.candidates_)
-    if len(subset.rows) < (n_placed := found.clusters["n_samples"].sum()):
-        found.notes.append(
-            f"markers, agreement and refits use {len(subset.rows):,} of the {n_placed:,} samples"
-        )
-    if n_resamples:
-        _add_refits(found, model, subset, n_resamples, progress)
     if sheet is not None:
         _add_sheet(found, model.labels_, sheet)
     for message in found.warnings:

@@ -20,7 +20,7 @@ from scipy.optimize import nnls
 from dmvc.analysis.imputed_files import write_imputation
 from dmvc.analysis.neighbour_imputation import STEPS, ObservedAnchors, RandomWalk
 from dmvc.analysis.refits import refit, used_views
-from dmvc.analysis.subset import Subset, fitted_data, take_subset
+from dmvc.analysis.subset import Subset, column_bands, fitted_data, memory_budget, open_subset
 from dmvc.data.categories import listed
 from dmvc.data.composed import LazyView, rows_of
 from dmvc.data.dataset import Dataset
@@ -107,8 +107,10 @@ def impute(
     wanted = sorted({_position(data, name) for name in names})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # the fit has said it all
-        batch, subset = model.predictor.schema.batch_codes(data), take_subset(model, data)
-    products, n_tried = _try_hidden_rows(model, subset, wanted, progress or (lambda *_: None))
+        batch = model.predictor.schema.batch_codes(data)
+    with open_subset(model, data) as subset:
+        products, n_tried = _try_hidden_rows(model, subset, wanted, progress or (lambda *_: None))
+    room = min(_MOST_HELD_BYTES, memory_budget(model) // (8 * max(len(wanted), 1)))
     walk, completed, placed = RandomWalk(model), list(data.views), model.labels_ >= 0
     imputed, quality = np.zeros(model.mask_.shape, bool), []
     for v in wanted:
@@ -124,7 +126,7 @@ def impute(
             message = f"too few samples link view {name!r} to another: it is filled with its means"
             warnings.warn(message, DataWarning, stacklevel=2)
         lazy = _Completed(view, observed, placed, batch, walk, mix)
-        held = is_in_memory(view) and 8 * lazy.shape[0] * lazy.shape[1] <= _MOST_HELD_BYTES
+        held = is_in_memory(view) and 8 * lazy.shape[0] * lazy.shape[1] <= room
         completed[v] = lazy[:] if held else lazy
         quality.append((name, int(imputed[:, v].sum()), int(n_tried[v]), error))
     return Imputation(
@@ -199,6 +201,7 @@ def _try_hidden_rows(
             standardise = model.preprocess_[v] in ("continuous", "counts")
             products[v] += _products(subset, v, hidden[:, v], walk, standardise)
             n_tried[v] += hidden[:, v].sum()
+        del again, walk  # before the next refit needs their memory
     return products, n_tried
 
 
@@ -206,18 +209,17 @@ def _products(
     subset: Subset, v: int, hidden: np.ndarray, walk: RandomWalk, standardise: bool
 ) -> np.ndarray:
     """Return the inner products of the walks' deviations from the mean and, last, the true ones."""
-    view, rows = subset.data.views[v], np.flatnonzero(hidden)
-    anchors = ObservedAnchors(view, subset.data.mask[:, v] & ~hidden, subset.batch, walk.anchors)
-    shares, truth = walk.probabilities(rows, anchors.anchor_index), view[rows]
+    has, rows = subset.data.mask[:, v], np.flatnonzero(hidden)
+    shares = walk.probabilities(rows, np.flatnonzero((has & ~hidden)[walk.anchors]))
     products = np.zeros((len(STEPS) + 1, len(STEPS) + 1))
-    step = max(_CELLS_AT_ONCE // subset.data.n_samples, 1)
-    for start in range(0, view.shape[1], step):
-        columns = slice(start, start + step)
-        true = to_dense(truth[:, columns]) - anchors.means[subset.batch[rows], columns]
-        terms = np.stack([*(anchors.deviations(each, columns) for each in shares), true])
+    step = max(_CELLS_AT_ONCE // len(has), 1)
+    for _, band in column_bands(subset.data.views[v], np.arange(len(has)), step):
+        anchors = ObservedAnchors(band, has & ~hidden, subset.batch, walk.anchors)
+        true = to_dense(band[rows]) - anchors.means[subset.batch[rows]]
+        terms = np.stack([*map(anchors.deviations, shares), true])
         terms[:, np.isnan(true)] = 0
         if standardise:
-            known = np.ma.masked_invalid(to_dense(view[:, columns])[subset.data.mask[:, v]])
+            known = np.ma.masked_invalid(to_dense(band)[has])
             varies = np.ma.filled(known.max(axis=0) > known.min(axis=0), False)
             terms /= np.where(varies, np.ma.filled(known.astype(float).std(axis=0), 0), np.inf)
         products += np.tensordot(terms, terms, ([1, 2], [1, 2]))

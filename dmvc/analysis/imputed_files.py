@@ -2,17 +2,15 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dmvc.data.dataset import Dataset
-from dmvc.data.matrices import to_dense
-from dmvc.data.views import View, iter_pieces
 from dmvc.errors import InputError, ResourceError
-from dmvc.io.outputs.labels import as_typed, write_table, write_table_pieces
+from dmvc.io.outputs.labels import as_typed, write_table, write_view
 from dmvc.runtime.ownership import files_in, is_vacant, refuse_foreign
 from dmvc.runtime.safe_files import atomic_folder
 
@@ -56,16 +54,12 @@ def write_imputation(
         (draft / VIEWS).mkdir()
         ids = pd.Index(data.ids, name="id")
         for v, stem in zip(views, _stems(quality["view"]), strict=True):
-            pieces = _pieces(data.views[v], ids, data.feature_names[v])
-            write_table_pieces(draft / VIEWS / f"{stem}.csv", pieces, index=True)
+            write_view(
+                draft / VIEWS / f"{stem}.csv", data.views[v], data.ids, data.feature_names[v]
+            )
         flags = pd.DataFrame(imputed[:, views].astype(int), ids, list(quality["view"]))
         write_table(draft / IMPUTED, flags, index=True)
         write_table(draft / QUALITY, quality.round(4))
-
-
-def _pieces(view: View, ids: pd.Index, features: Sequence[str] | None) -> Iterator[pd.DataFrame]:
-    for start, rows in iter_pieces(view):
-        yield pd.DataFrame(to_dense(rows), ids[start : start + rows.shape[0]], features)
 
 
 def _stems(names: Sequence[str]) -> list[str]:

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.stats import rankdata
 
-from dmvc.analysis.subset import Subset, feature_names
+from dmvc.analysis.subset import Subset, column_bands, feature_names
 from dmvc.data.matrices import Matrix, scale_rows, to_dense
 from dmvc.preprocessing.preparation import CENTRED
 
@@ -44,15 +44,16 @@ def _of_view(subset: Subset, v: int, kind: str, count: int) -> pd.DataFrame:
         within = to_dense(means_in @ values)
         return within, (values.sum(axis=0) / n - share * within) / (1 - share)
 
-    rows = _filled(subset.data.views[v][present])
-    depth = abs(rows).sum(axis=1)
+    view, rows = subset.data.views[v], np.flatnonzero(present)
     by_batch = kind in CENTRED and batch.max() >= 0
-    stays_sparse = sparse.issparse(rows) and not by_batch
+    stays_sparse = sparse.issparse(view) and not by_batch
     step = max(_CELLS_AT_ONCE // (len(clusters) if stays_sparse else n), 1)
+    bands = column_bands(view, rows, step) if kind == "counts" else ()
+    depth = sum((abs(_filled(band)).sum(axis=1) for _, band in bands), np.zeros(n))
     # Per cluster: the column, the AUC, the mean inside and the mean outside.
     best = np.empty((4, len(clusters), 0))
-    for start in range(0, rows.shape[1], step):
-        raw = rows[:, start : start + step]
+    for start, band in column_bands(view, rows, step):
+        raw = _filled(band)
         values = raw.copy() if stays_sparse else to_dense(raw).copy()
         if kind == "counts":
             scale_rows(values, depth.mean() / np.where(depth > 0, depth, 1))

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.composed import rows_of
+from dmvc.data.composed import rows_at
 from dmvc.data.matrices import Matrix, scale_rows
-from dmvc.data.views import View, is_sparse, iter_pieces, take_rows
+from dmvc.data.views import View, from_pieces, is_sparse, iter_pieces
+from dmvc.preprocessing.columns import extremes
+from dmvc.runtime.memmap import take_mapped
 
 #: The lengths of the walks.
 STEPS = (1, 2, 4)
@@ -30,7 +32,7 @@ class RandomWalk:
         return np.stack(probabilities)
 
     def _edges(self, rows: np.ndarray) -> sparse.csr_array:
-        return abs(sparse.csr_array(take_rows(self._affinity, rows)))
+        return abs(sparse.csr_array(take_mapped(self._affinity, rows)))
 
 
 class ObservedAnchors:
@@ -55,16 +57,25 @@ class ObservedAnchors:
         self.anchor_index = np.flatnonzero(observed[anchors])
         anchor_batch = batch[anchors[self.anchor_index]]
         self._of_batch = np.eye(len(self.means))[anchor_batch]
-        self.values = values = rows_of(view, anchors[self.anchor_index]).astype(np.float64)
+        rows = rows_at(view, anchors[self.anchor_index])
+        pieces = (
+            self._filled(piece, anchor_batch[start : start + piece.shape[0]])
+            for start, piece in iter_pieces(rows)
+        )
+        self.values = from_pieces(pieces, rows.shape) if rows.shape[0] else rows
+
+    def deviations(self, weights: np.ndarray) -> np.ndarray:
+        """Return weighted sums of their deviations from the means of their batches."""
+        return weights @ self.values - weights @ self._of_batch @ self.means
+
+    def _filled(self, rows: Matrix, batch: np.ndarray) -> Matrix:
+        values = rows.astype(np.float64)
         if is_sparse(values):
             empty = np.isnan(values.data)
             values.data[empty] = self.means[-1, values.indices[empty]]
         else:
-            np.copyto(values, self.means[anchor_batch], where=np.isnan(values))
-
-    def deviations(self, weights: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
-        """Return weighted sums of their deviations from the means of their batches."""
-        return weights @ self.values[:, columns] - weights @ self._of_batch @ self.means[:, columns]
+            np.copyto(values, self.means[batch], where=np.isnan(values))
+        return values
 
 
 def _column_statistics(
@@ -79,14 +90,12 @@ def _column_statistics(
         if not len(codes):
             continue
         members = np.vstack([codes == np.arange(n_batches)[:, None], np.ones(len(codes))])
-        empty = rows.copy()
+        lowest, highest = extremes(rows)
+        low, high, empty = np.fmin(low, lowest), np.fmax(high, highest), rows.copy()
         if is_sparse(rows):
-            extremes = rows.nanmin(axis=0).toarray(), rows.nanmax(axis=0).toarray()
             empty.data, rows.data = np.isnan(rows.data).astype(float), np.nan_to_num(rows.data)
         else:
-            extremes = np.fmin.reduce(rows), np.fmax.reduce(rows)
             empty, rows = np.isnan(rows), np.nan_to_num(rows)
-        low, high = np.fmin(low, extremes[0]), np.fmax(high, extremes[1])
         sums += members @ rows
         counts += members.sum(axis=1, keepdims=True) - members @ empty
     means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
-from dmvc.analysis.subset import Subset
+from dmvc.analysis.subset import Subset, part_of
 from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError, ResourceError
 from dmvc.methods.base import MultiViewClustering
@@ -45,7 +45,7 @@ def resample(
     for at in range(count):
         progress("resampling", at, count)
         rows = np.sort(random.choice(subset.order, size, replace=False))
-        found = _labels(model, subset.data.take(rows), used, int(random.integers(2**32)))
+        found = _labels(model, part_of(subset.data, rows), used, int(random.integers(2**32)))
         rows, found = rows[found >= 0], found[found >= 0]
         if not len(rows):
             continue

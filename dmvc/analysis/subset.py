@@ -1,16 +1,25 @@
 """The data of a fit, and the bounded part of it that an explanation works on."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dmvc.data.coerce import as_dataset
+from dmvc.data.composed import in_memory, rows_at
 from dmvc.data.dataset import Dataset
-from dmvc.data.views import row_bytes
-from dmvc.errors import InputError
+from dmvc.data.matrices import Matrix
+from dmvc.data.views import View, is_in_memory, is_sparse, iter_pieces, row_bytes
+from dmvc.errors import DataWarning, InputError
+from dmvc.io.scratch import Scratch, stored_bytes
 from dmvc.methods.base import MultiViewClustering
+from dmvc.runtime.resources import open_resources
 
 _MOST_ROWS, _FEWEST_ROWS, _ROWS_PER_CLUSTER = 3000, 1000, 10
 _MOST_BYTES = 2**26
@@ -18,7 +27,7 @@ _MOST_BYTES = 2**26
 
 @dataclass(frozen=True)
 class Subset:
-    """Clustered samples in memory, in the order of the input."""
+    """Clustered samples, in the order of the input. Any rows of their views are quick to take."""
 
     data: Dataset
     #: Their rows in the input.
@@ -49,17 +58,58 @@ def fitted_data(model: MultiViewClustering, X: Any, mask: Any) -> Dataset:
     return data.replace(view_names=model.view_names_)
 
 
-def take_subset(model: MultiViewClustering, data: Dataset) -> Subset:
-    """Return all clustered samples or, of many, an even spread over clusters and confidence."""
+def memory_budget(model: MultiViewClustering) -> int:
+    """Return the bytes that the model's ``memory`` allows in this process."""
+    with open_resources("local", model.memory, None) as resources:
+        return resources.budget
+
+
+@contextmanager
+def open_subset(model: MultiViewClustering, data: Dataset) -> Iterator[Subset]:
+    """Yield all clustered samples or, of many, an even spread over clusters and confidence.
+
+    Which they are does not depend on the budget. If they would take much of it, they go to
+    temporary files, since each refit reads its own copy.
+    """
     placed = np.flatnonzero(model.labels_ >= 0)
     fitting = min(_MOST_ROWS, _MOST_BYTES // sum(map(row_bytes, data.views)))
     size = min(max(fitting, _FEWEST_ROWS, _ROWS_PER_CLUSTER * model.n_clusters_), len(placed))
     ranked = placed[np.lexsort((model.confidence_[placed], model.labels_[placed]))]
     chosen = ranked[(2 * np.arange(size) + 1) * len(placed) // (2 * size)]
     rows = np.sort(chosen)
-    taken = data.take(rows).replace(mask=model.mask_[rows], labels=None)
-    batch = model.predictor.schema.batch_codes(taken)
-    return Subset(taken, rows, model.labels_[rows], batch, np.searchsorted(rows, chosen))
+    taken = part_of(data.replace(mask=model.mask_, labels=None), rows)
+    with ExitStack() as stack:
+        is_large = sum(map(stored_bytes, taken.views)) > memory_budget(model) // 8
+        folder = stack.enter_context(TemporaryDirectory(prefix="dmvc-")) if is_large else None
+        scratch = Scratch(Path(folder) if folder else None)
+        views = [
+            in_memory(view)
+            if is_sparse(view) or not folder
+            else scratch.collect((piece for _, piece in iter_pieces(view)), name)
+            for name, view in zip(taken.view_names, taken.views, strict=True)
+        ]
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # as the fit said
+            batch = model.predictor.schema.batch_codes(taken)
+        order = np.searchsorted(rows, chosen)
+        yield Subset(taken.replace(views=views), rows, model.labels_[rows], batch, order)
+
+
+def part_of(data: Dataset, rows: np.ndarray) -> Dataset:
+    """Do what `Dataset.take` does for ascending rows, without copying large views."""
+    per_sample = {"mask": data.declared_mask, "ids": data.ids, "batches": data.batches}
+    return data.replace(
+        views=[rows_at(view, rows) for view in data.views],
+        labels=None,
+        **{name: None if each is None else each[rows] for name, each in per_sample.items()},
+    )
+
+
+def column_bands(view: View, rows: np.ndarray, step: int) -> Iterator[tuple[int, Matrix]]:
+    """Yield some rows of a subset's view as ``(first column, columns)``, `step` at a time."""
+    for start in range(0, view.shape[1], step):
+        stop = min(start + step, view.shape[1])
+        band = view[:, start:stop] if is_in_memory(view) else view.columns(start, stop)
+        yield start, band[rows]
 
 
 def feature_names(data: Dataset, v: int, columns: np.ndarray) -> list[str]:

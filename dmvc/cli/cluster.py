@@ -80,7 +80,7 @@ def cluster(
     given = {name: value for name, value in flags.items() if value is not None}
     model = make_estimator(method, **given | parse_settings(settings))
     refuse_inputs(run_files(out), known.files(reading, inputs))
-    load = partial(known.load, reading, inputs)
+    load = partial(known.load, reading, inputs, placement.memory or model.memory)
     cluster_into(
         out, model, load, placement, overwrite, inputs, None if labels_only else explaining
     )
@@ -106,7 +106,7 @@ def cluster_into(
         data, table = load()
         sheet = explaining.check(data, table) if explaining else None
         if placement.resume and not overwrite and (out / run_folder.RECORD).exists():
-            model = _finished(out, model, data)
+            model = _finished(out, model, data, placement.memory or model.memory)
             asks_nothing = explaining == ExplainOptions() and sheet is None
             if asks_nothing and (out / run_folder.EXPLANATION).exists():
                 return
@@ -190,10 +190,12 @@ def _scores(model: "MultiViewClustering", data: "Dataset") -> dict[str, Any]:
     return {} if data.labels is None else {"scores": score(data.labels, model.labels_)}
 
 
-def _finished(out: Path, model: "MultiViewClustering", data: "Dataset") -> "MultiViewClustering":
+def _finished(
+    out: Path, model: "MultiViewClustering", data: "Dataset", memory: str | int | None
+) -> "MultiViewClustering":
     from dmvc.methods.saving import load_model
 
-    finished = load_model(out, samples=False)
+    finished = load_model(out, samples=False, memory=memory)
     before, now = finished.result_parameters(), model.result_parameters()
     if changed := [name for name in now if before.get(name) != now[name]]:
         raise InputError(f"cannot resume: the finished run in {out} had another {changed[0]}")

@@ -9,6 +9,7 @@ import typer
 from dmvc.cli import sheets
 from dmvc.cli.console import progress_bar, say
 from dmvc.cli.inputs import InputOptions, Inputs
+from dmvc.cli.placement import Memory
 from dmvc.cli.sheets import SheetOptions
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ class ExplainOptions:
         if self.report or has_report(out):
             from dmvc.report.write import write_report
 
-            say(f"the report is {write_report(out, overwrite=overwrite)}")
+            say(f"the report is {write_report(out, overwrite=overwrite, memory=model.memory)}")
 
 
 def explain(
@@ -109,6 +110,7 @@ def explain(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace tables or a report that you have edited.")
     ] = False,
+    memory: Memory = None,
 ) -> None:
     """Explain a finished run anew, from the same input: markers, stability, a sample sheet."""
     from dmvc.analysis.subset import fitted_data
@@ -123,8 +125,8 @@ def explain(
         explaining.resamples = _RESAMPLES
     with locked(run):
         explaining.check_output(run, overwrite)
-        model = load_model(run, samples=False)
-        data, table = known.load(reading, inputs)
+        model = load_model(run, samples=False, memory=memory)
+        data, table = known.load(reading, inputs, memory)
         sheet = explaining.check(data, table)
         explaining.write(run, model, fitted_data(model, data, None), sheet, overwrite)
 

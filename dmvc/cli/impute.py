@@ -9,6 +9,7 @@ from dmvc.cli.cluster import Overwrite
 from dmvc.cli.console import progress_bar, say
 from dmvc.cli.explain import Run
 from dmvc.cli.inputs import InputOptions, Inputs
+from dmvc.cli.placement import Memory
 from dmvc.cli.sheets import SheetOptions
 
 
@@ -22,6 +23,7 @@ def impute(
         list[str] | None, typer.Option(metavar="VIEW", help="Complete this view only. Repeatable.")
     ] = None,
     overwrite: Overwrite = False,
+    memory: Memory = None,
 ) -> None:
     """Estimate the views that samples lack, from a finished run and the same input."""
     from dmvc.analysis import imputation, imputed_files
@@ -30,8 +32,8 @@ def impute(
 
     refuse_inputs([out], known.files(reading, inputs))
     imputed_files.check_target(out, overwrite)
-    model = load_model(run)
-    data, _ = known.load(reading, inputs)
+    model = load_model(run, memory=memory)
+    data, _ = known.load(reading, inputs, memory)
     with progress_bar() as progress:
         found = imputation.impute(model, data, views=only or None, progress=progress)
         progress("writing", 0, 1)

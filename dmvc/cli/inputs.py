@@ -105,11 +105,11 @@ class InputOptions:
             name: value for name, value in given.items() if value is not False or name == "header"
         }
 
-    def load(self, paths: list[str]) -> "Dataset":
+    def load(self, paths: list[str], memory: str | int | None = None) -> "Dataset":
         """Read the files, and print what the reader decided to standard error."""
         from dmvc.io.load import load
 
-        dataset = load(paths, **self.keywords())
+        dataset = load(paths, memory=memory, **self.keywords())
         say_notes(dataset)
         return dataset
 

@@ -23,6 +23,10 @@ def _option(help: str, panel: str = _WHERE, flag: str = "", **settings: Any) -> 
     return typer.Option(*flags, help=help, rich_help_panel=panel, show_default=False, **settings)
 
 
+#: The option of the commands that do all their work in this process.
+Memory = Annotated[str | None, _option("Memory budget for this process, such as 2GB.")]
+
+
 @dataclass
 class Placement:
     """Where a command does its work."""

@@ -21,6 +21,12 @@ def predict(
     reading: InputOptions,
     known: SheetOptions,
     placement: Placement,
+    scored: Annotated[
+        bool,
+        typer.Option(
+            "--novelty", help="Add a column that is over 1 for a sample unlike any fitted one."
+        ),
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Label new samples, which may have any of the views, with a saved model."""
@@ -34,13 +40,16 @@ def predict(
     check_labels_target(out, overwrite)
     if placement.store or placement.resume:
         raise InputError("predict keeps no state, so --store and --resume do not apply")
-    model = load_model(run, samples=False)
-    data, _ = known.load(reading, inputs)
+    model = load_model(run, samples=False, memory=placement.memory)
+    data, _ = known.load(reading, inputs, placement.memory)
     with placement.open() as executor, progress_bar() as progress:
         model.set_params(executor=executor, memory=placement.memory, n_threads=placement.threads)
         labels, confidence = model.predict(data, return_confidence=True, progress=progress)
+        novelty = model.novelty(data, progress=progress) if scored else None
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_labels(out, data.ids, labels, confidence)
+    write_labels(out, data.ids, labels, confidence, novelty=novelty)
+    if novelty is not None:
+        print(f"{(novelty > 1).sum():,} of {len(novelty):,} samples are unlike any fitted one")
     if data.labels is not None:
         print(score_line(score(data.labels, labels)))
     say(f"wrote {out}")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dmvc.cli.console import say
+from dmvc.cli.placement import Memory
 
 
 def report(
@@ -16,8 +17,9 @@ def report(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a report or figures that you have edited.")
     ] = False,
+    memory: Memory = None,
 ) -> None:
     """Write OUT/report.html, and its figures to OUT/figures as PNG and PDF."""
     from dmvc.report.write import write_report
 
-    say(f"wrote {write_report(out, overwrite=overwrite)}")
+    say(f"wrote {write_report(out, overwrite=overwrite, memory=memory)}")

@@ -12,6 +12,7 @@ from dmvc.data.views import (
     is_in_memory,
     is_sparse,
     iter_pieces,
+    piece_rows,
     read_rows,
     stack_rows,
     take_rows,
@@ -67,6 +68,13 @@ def rows_of(view: View, rows: np.ndarray) -> Matrix:
     return view.take(rows) if isinstance(view, LazyView) else take_rows(view, rows)
 
 
+def rows_at(view: View, rows: np.ndarray) -> View:
+    """Return the rows with these ascending indices: at once if they are few, or else lazily."""
+    if len(rows) == view.shape[0]:
+        return view
+    return rows_of(view, rows) if len(rows) <= piece_rows(view) else _Selected(view, rows)
+
+
 def rearranged(view: View, source: np.ndarray) -> View:
     """Return the view whose row i is row ``source[i]``, or missing where that is -1."""
     if len(source) == view.shape[0] and (source == np.arange(len(source))).all():
@@ -88,12 +96,10 @@ def stacked(views: Sequence[View], axis: int) -> View:
     return lazy[:] if all(map(is_in_memory, views)) else lazy
 
 
-def with_columns(
-    view: View, columns: np.ndarray, factors: np.ndarray | None = None, always_lazy: bool = False
-) -> View:
+def with_columns(view: View, columns: np.ndarray, factors: np.ndarray | None = None) -> View:
     """Return the view whose column j is column ``columns[j]``, times ``factors[j]`` if given."""
     lazy = _Columns(view, columns, factors)
-    return lazy[:] if is_in_memory(view) and not always_lazy else lazy
+    return lazy[:] if is_in_memory(view) else lazy
 
 
 class _Columns(LazyView):
@@ -118,6 +124,20 @@ class _Columns(LazyView):
         rows = rows[:, self._columns]
         rows = rows if self._factors is None else rows * self._factors
         return sparse.csr_array(rows).sorted_indices() if is_sparse(rows) else rows
+
+
+class _Selected(LazyView):
+    def __init__(self, view: View, rows: np.ndarray) -> None:
+        self._view, self._rows = view, rows
+        self.shape, self.dtype = (len(rows), view.shape[1]), view.dtype
+        if is_sparse(view):
+            self.nnz = view.nnz * len(rows) // view.shape[0]
+
+    def read(self, start: int, stop: int) -> Matrix:
+        return rows_of(self._view, self._rows[start:stop])
+
+    def take(self, rows: np.ndarray) -> Matrix:
+        return rows_of(self._view, self._rows[rows])
 
 
 class _Rearranged(LazyView):

@@ -1,6 +1,7 @@
 """Read rows from any kind of view, without loading the rest of it."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -68,7 +69,19 @@ def take_rows(view: View, rows: np.ndarray) -> Matrix:
     if is_in_memory(view):
         return view[rows]
     groups = np.split(rows, np.flatnonzero(np.diff(rows // piece_rows(view))) + 1)
-    return stack_rows([read_rows(view, int(g[0]), int(g[-1]) + 1)[g - g[0]] for g in groups])
+    pieces = (read_rows(view, int(g[0]), int(g[-1]) + 1)[g - g[0]] for g in groups)
+    return from_pieces(pieces, (len(rows), *view.shape[1:]))
+
+
+def from_pieces(pieces: Iterable[Matrix], shape: tuple[int, ...]) -> Matrix:
+    """Do what `stack_rows` does for at least one piece, without holding dense rows twice."""
+    first, start = next(rest := iter(pieces)), 0
+    if is_sparse(first):
+        return stack_rows([first, *rest])
+    rows = np.empty(shape, first.dtype)
+    for piece in itertools.chain([first], rest):
+        rows[start : (start := start + len(piece))] = piece
+    return rows
 
 
 def stack_rows(parts: list[Matrix]) -> Matrix:

@@ -1,6 +1,7 @@
 """Read files into a `Dataset`."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,8 @@ import numpy as np
 from dmvc.data.categories import listed
 from dmvc.data.dataset import Dataset
 from dmvc.data.limits import MAX_VIEWS, check_count
-from dmvc.errors import InputError
+from dmvc.data.views import is_in_memory
+from dmvc.errors import DataWarning, InputError
 from dmvc.io.assembly import is_file
 from dmvc.io.containers import annotated, matlab, numpy_files, r_files
 from dmvc.io.containers.reader import container_dataset
@@ -19,12 +21,15 @@ from dmvc.io.files import format_of, is_url, split_name
 from dmvc.io.finish import finish
 from dmvc.io.options import PathLike, ReadOptions
 from dmvc.io.per_view import ViewFile, per_view_dataset
-from dmvc.io.scratch import Scratch
+from dmvc.io.scratch import Scratch, stored_bytes
+from dmvc.runtime.planning import format_bytes, parse_memory
 
 Inputs: TypeAlias = PathLike | Mapping[str, PathLike | Sequence[PathLike]]
 
 
-def load(*paths: Inputs | Sequence[Inputs], **options: Any) -> Dataset:
+def load(
+    *paths: Inputs | Sequence[Inputs], memory: str | int | None = None, **options: Any
+) -> Dataset:
     """Read multi-view data from files.
 
     What a file declares is followed. The layout of a plain table is inferred, and where the
@@ -38,6 +43,8 @@ def load(*paths: Inputs | Sequence[Inputs], **options: Any) -> Dataset:
         table (CSV, TSV, Excel, Parquet) or matrix per view. Tables are joined on their ids. A view
         is named after its file, unless it is given as ``"NAME=FILE"`` or in a dict. Files with one
         name are stacked.
+    memory : str or int, optional
+        A budget such as ``"2GB"``. Tables that would take much of it go to temporary files.
     views : list of str, optional
         The variables, sheets or modalities that are the views.
     labels : str or path, optional
@@ -89,7 +96,19 @@ def load(*paths: Inputs | Sequence[Inputs], **options: Any) -> Dataset:
     >>> load("rna.csv", "protein.xlsx", id_prefix=12)  # doctest: +SKIP
     >>> load({"rna": ["run1.csv", "run2.csv"], "clinic": "visits.csv"})  # doctest: +SKIP
     """
-    return read(named_paths(paths), ReadOptions.from_keywords(options), Scratch())
+    inputs, checked = named_paths(paths), ReadOptions.from_keywords(options)
+    if memory is None:
+        return read(inputs, checked, Scratch())
+    budget = parse_memory(memory)
+    dataset = read(inputs, checked, Scratch.within(budget, [path for _, path in inputs]))
+    if (held := sum(map(stored_bytes, filter(is_in_memory, dataset.views)))) > budget / 2:
+        warnings.warn(
+            f"the input is read whole and takes {format_bytes(held)} beside the memory budget; "
+            "dmvc convert makes a store of it, which is read a block at a time",
+            DataWarning,
+            stacklevel=2,
+        )
+    return dataset
 
 
 def named_paths(inputs: Iterable[Any]) -> list[tuple[str | None, str]]:

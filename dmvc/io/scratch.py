@@ -1,8 +1,12 @@
 """Where a reader keeps what it cannot leave in its file: in memory, or on disk for `convert`."""
 
+import atexit
 import itertools
 import math
+import shutil
+import tempfile
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +20,8 @@ from dmvc.io.on_disk import RawArray, SparseRows, gathers_quickly
 #: A matrix in a file of several is simply loaded if it is smaller than this.
 SMALL_BYTES = 16 * 2**20
 
+#: A file this many times smaller than a budget fits in it, even if it is packed and mostly zeros.
+_MOST_GROWTH = 1000
 _REMEDY = "dmvc convert streams it into a store"
 
 
@@ -24,6 +30,14 @@ class Scratch:
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder, self._numbers = folder, itertools.count()
+
+    @classmethod
+    def within(cls, budget: int, paths: Iterable[str]) -> "Scratch":
+        """Return the place for what is read from these files under a memory budget."""
+        files = [Path(path) for path in paths if Path(path).is_file()]
+        if sum(file.stat().st_size for file in files) * _MOST_GROWTH < budget:
+            return cls()
+        return cls(Path(tempfile.mkdtemp(dir=_root())))
 
     def collect(self, pieces: Iterable[np.ndarray], source: str) -> View:
         """Return pieces of one type, at least one, put top to bottom."""
@@ -73,6 +87,14 @@ class Scratch:
         columns = self.collect(indices(), source)
         data = self.collect((np.asarray(rows.data) for _, rows in iter_pieces(view)), source)
         return SparseRows(np.cumsum(np.concatenate(counts)), columns, data, view.shape[1], source)
+
+
+@cache
+def _root() -> Path:
+    """Return a temporary folder that lasts as long as this process, as views of its files may."""
+    root = Path(tempfile.mkdtemp(prefix="dmvc-input-"))
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    return root
 
 
 def stored_bytes(view: View) -> int:

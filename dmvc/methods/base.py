@@ -16,7 +16,7 @@ from dmvc.data.dataset import Dataset
 from dmvc.data.matrices import spread_rows
 from dmvc.errors import InputError
 from dmvc.graph.sample import FitSample
-from dmvc.methods import choosing, diagnostics, fitting
+from dmvc.methods import choosing, diagnostics, fitting, novelty
 from dmvc.methods.contract import Solution
 from dmvc.methods.labelling import label_new
 from dmvc.methods.predictor import Predictor
@@ -167,6 +167,26 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         confidence = spread_rows(found[1].astype(np.float32), usable)
         return (labels, confidence) if return_confidence else labels
 
+    def novelty(self, X: Any, *, mask: Any = None, progress: Progress | None = None) -> np.ndarray:
+        """Score how unlike the fitted samples each new one is, which confidence does not show.
+
+        Parameters
+        ----------
+        X, mask, progress
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Over 1 for a sample that, in any of its views, is farther from every fitted sample, or
+            on another scale, than nearly all of those are among themselves. NaN without a view.
+        """
+        check_is_fitted(self, "predictor")
+        data = self.predictor.schema.match(X, mask)
+        with fitting.scanned(self, data, self.predictor.schema, progress) as (_, engine, scan):
+            scan = scan.only(self.predictor.preprocessing.views)
+            return novelty.novelty_of(engine, scan, self.predictor.reference)
+
     def plan(self, X: Any) -> Plan:
         """Predict the memory and disk that fitting `X` takes, from its shape alone.
 
@@ -216,5 +236,6 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         with fitting.scanned(self, data, schema, progress) as (_, engine, scan):
             scan = scan.only(preprocessing.views)
             diagnostics.warn_about_empty_rows(scan.mask, data.ids)
+            novelty.warn_if_unlike(engine, scan, data.ids, self.predictor.reference)
             found = label_new(engine, scan, preprocessing, self.predictor.model, *names)
         return scan.mask.sum(axis=1) > 0, found

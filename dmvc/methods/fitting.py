@@ -22,7 +22,7 @@ from dmvc.preprocessing.sizing import Sampling, shape_of
 from dmvc.runtime.engine import Engine, Progress
 from dmvc.runtime.memmap import join_dense, join_sparse
 from dmvc.runtime.planning import Needs
-from dmvc.runtime.resources import Resources, adopt, open_engine, open_resources
+from dmvc.runtime.resources import Resources, open_engine, open_resources, replan
 
 if TYPE_CHECKING:
     from dmvc.methods.base import MultiViewClustering
@@ -49,7 +49,7 @@ def run_fit(
             best = choosing.best_candidate(candidates, method.n_clusters)
             sampling = replace(method.sampling(data, best), seed=sampling.seed)
         sample = draw_fit_sample(engine, scan, sampling)  # preprocess, weigh views, choose anchors
-        adopt(engine, resources.plan(method.needs(sample.shape)))
+        replan(engine, resources, method.needs(sample.shape))
         diagnostics.warn_about_parameters(method, sample.shape)
         diagnostics.warn_about_rows(sample, data.ids)
         solution = method.solve(sample)  # build the graph, refine it, partition it
@@ -58,7 +58,8 @@ def run_fit(
         fitted["labels_"] = numbers[fitted["labels_"]]
         fitted["checks_"] = diagnostics.check_labels(sample, fitted["labels_"])
         learned = (sample.shape, sample.preprocessing, solution.model, numbers)
-        yield fitted | {"candidates_": candidates, "predictor": Predictor(schema, *learned, digest)}
+        predictor = Predictor(schema, *learned, digest, sample.anchors)
+        yield fitted | {"candidates_": candidates, "predictor": predictor}
 
 
 def data_needs(method: "MultiViewClustering", data: Dataset) -> Needs:

@@ -16,6 +16,7 @@ def from_format_1(parts: dict[str, Any]) -> dict[str, Any]:
     return {name: parts[name] for name in ("schema", "shape")} | {
         "fitted": {"converged_": None} | parts["fitted"],
         "preprocessing": preprocessing,
+        "anchors": anchors,
         "model": model | {"centres": centres, "embedding": _embedding(old["embedding"])},
         # Its centres were in the order of their numbers.
         "cluster_numbers": np.append(np.arange(len(centres)), -1).astype(np.int32),

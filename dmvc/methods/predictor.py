@@ -1,10 +1,13 @@
 """Everything of a fit that labels new samples."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from dmvc.graph.anchors import Anchors
+from dmvc.methods.novelty import Limits, Reference
 from dmvc.preprocessing.prepared import Preprocessing
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Shape
@@ -22,3 +25,10 @@ class Predictor:
     cluster_numbers: np.ndarray
     #: A fingerprint of the data that was fitted.
     data_digest: str
+    #: The fitted samples that new ones are compared with, to tell whether they are of their kind.
+    anchors: Anchors
+
+    @cached_property
+    def reference(self) -> Reference:
+        """What novelty is measured against."""
+        return self.preprocessing, self.anchors, Limits.of(self.anchors, self.preprocessing)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ from scipy import sparse
 
 from dmvc import __version__
 from dmvc.data.matrices import Matrix
-from dmvc.data.stored import open_view, write_pieces
+from dmvc.data.stored import absent_chunks, open_view, write_pieces
 from dmvc.data.views import is_sparse, iter_pieces
-from dmvc.errors import InputError
+from dmvc.errors import InputError, ResourceError
+from dmvc.graph.anchors import Anchors
 from dmvc.methods.base import MultiViewClustering
 from dmvc.methods.fitting import LARGE_ATTRIBUTES
 from dmvc.methods.migration import from_format_1
@@ -25,6 +26,7 @@ from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Shape
 from dmvc.runtime.memmap import join_dense, join_sparse, release_pages
 from dmvc.runtime.ownership import check_model_target
+from dmvc.runtime.planning import format_bytes, parse_memory
 from dmvc.runtime.safe_files import atomic_folder
 from dmvc.runtime.serialization import pack, unpack
 
@@ -34,6 +36,7 @@ MODEL_FORMAT = 2
 RECIPE = {"preparation": 1, "graph": 1}
 
 _PARTS = {"schema": Schema, "shape": Shape, "preprocessing": Preprocessing, "cluster_numbers": Any}
+_PARTS |= {"anchors": Anchors}
 _MOST_LOADED_BYTES = 2**27
 _CHUNK_CELLS = 2**20
 
@@ -41,6 +44,11 @@ _CHUNK_CELLS = 2**20
 def save_model(model: MultiViewClustering, path: Path, overwrite: bool) -> None:
     """Write a fitted estimator to `path`, whole or not at all."""
     check_model_target(path, overwrite)
+    if not all(hasattr(model, name) for name in LARGE_ATTRIBUTES):
+        raise InputError(
+            "this model was loaded with samples=False, so it lacks its embedding and its graph; "
+            "load it whole to save it"
+        )
     fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k not in LARGE_ATTRIBUTES}
     parts = {name: getattr(model.predictor, name) for name in (*_PARTS, "model")} | {
         "fitted": fitted
@@ -68,7 +76,9 @@ def save_model(model: MultiViewClustering, path: Path, overwrite: bool) -> None:
         }
 
 
-def load_model(path: str | os.PathLike, *, samples: bool = True) -> MultiViewClustering:
+def load_model(
+    path: str | os.PathLike, *, samples: bool = True, memory: str | int | None = None
+) -> MultiViewClustering:
     """Read a model that ``save`` or ``dmvc cluster`` wrote.
 
     Parameters
@@ -77,6 +87,9 @@ def load_model(path: str | os.PathLike, *, samples: bool = True) -> MultiViewClu
         The model's zarr folder, or the output folder of ``dmvc cluster``.
     samples : bool
         Whether to read ``embedding_`` and ``affinity_``, which `predict` does not need.
+    memory : str or int, optional
+        A budget such as ``"2GB"``, which becomes the model's ``memory``. Those two are
+        memory-mapped if they would take much of it, and a model that cannot fit is refused.
 
     Returns
     -------
@@ -92,9 +105,10 @@ def load_model(path: str | os.PathLike, *, samples: bool = True) -> MultiViewClu
     if about["format"] > MODEL_FORMAT or any(about["recipe"][k] > RECIPE[k] for k in RECIPE):
         raise InputError(f"{path} was written by dmvc {about['written_by']}: upgrade to read it")
 
-    model = saved_class(about["method"])(**about["parameters"])
+    model = saved_class(about["method"])(**about["parameters"]).set_params(memory=memory)
+    room = _MOST_LOADED_BYTES if memory is None else _room(group, parse_memory(memory), folder)
     try:
-        parts = unpack(dict, about["parts"], read := partial(_read_array, group))
+        parts = unpack(dict, about["parts"], read := cache(partial(_read_array, group)))
         parts = from_format_1(parts) if about["format"] == 1 else parts
         kinds = _PARTS | {"model": model.model_type}
         learned = {name: unpack(kind, parts[name], read) for name, kind in kinds.items()}
@@ -103,10 +117,21 @@ def load_model(path: str | os.PathLike, *, samples: bool = True) -> MultiViewClu
         )
         for name in LARGE_ATTRIBUTES if samples else ():
             stored = name in about.get("large", LARGE_ATTRIBUTES)
-            setattr(model, name, _read_large(group, name) if stored else None)
+            setattr(model, name, _read_large(group, name, room) if stored else None)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"the model in {folder} is damaged: {error}") from error
     return model
+
+
+def _room(group: zarr.Group, budget: int, folder: Path) -> int:
+    """Return the bytes that each large attribute may take, or refuse a model over the budget."""
+    held = sum(array.nbytes for name, array in group.arrays() if name not in LARGE_ATTRIBUTES)
+    if held > budget:
+        raise ResourceError(
+            f"the model in {folder} needs at least {format_bytes(held)} of memory, and the budget "
+            f"is {format_bytes(budget)}: raise memory"
+        )
+    return min((budget - held) // 8, _MOST_LOADED_BYTES)
 
 
 def _write_array(group: zarr.Group, name: str, array: np.ndarray) -> None:
@@ -120,14 +145,14 @@ def _read_array(group: zarr.Group, name: str) -> np.ndarray:
     return np.asarray(_whole(group[name])[...])
 
 
-def _read_large(group: zarr.Group, name: str) -> np.ndarray | sparse.csr_array:
+def _read_large(group: zarr.Group, name: str, room: int) -> np.ndarray | sparse.csr_array:
     view = open_view(group, name)
     pieces = (piece for _, piece in iter_pieces(view if is_sparse(view) else _whole(view)))
-    return (join_sparse if is_sparse(view) else join_dense)(pieces, _MOST_LOADED_BYTES)
+    return (join_sparse if is_sparse(view) else join_dense)(pieces, room)
 
 
 def _whole(array: Any) -> zarr.Array:
-    if array.size and array.nchunks_initialized < array.nchunks:
+    if array.size and absent_chunks(array)[0]:
         raise ValueError(f"a chunk of {array.basename} is missing")
     return array
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from dmvc.data.dataset import Dataset
 from dmvc.data.views import row_bytes, take_rows
-from dmvc.preprocessing.preparation import learn_preparation, looks_like_raw_counts, varying_columns
+from dmvc.preprocessing.columns import varying_columns
+from dmvc.preprocessing.preparation import learn_preparation, looks_like_raw_counts
 
 _MOST_ROWS, _MOST_BYTES = 4096, 2**26
 _WORDS = {

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 
+from dmvc.data.composed import rows_at
 from dmvc.data.matrices import Matrix, scale_rows, to_dense, unit_rows
+from dmvc.data.views import View, from_pieces, is_sparse, piece_rows
+from dmvc.preprocessing.columns import column_means, moments, pieces_of, varying_columns
 from dmvc.runtime.serialization import stored_as
 
 PREPARATIONS = ("auto", "continuous", "components", "counts", "tfidf", "binary", "none")
@@ -47,7 +50,7 @@ class Preparation:
     #: The directions to `damp`, which are learned later.
     nuisance: np.ndarray = field(default_factory=_nothing)
 
-    def apply(self, rows: Matrix, batch: np.ndarray) -> Matrix:
+    def apply(self, rows: View, batch: np.ndarray) -> Matrix:
         """Return observed rows as float64 unit vectors. `batch` is -1 where unknown."""
         values = self._transformed(rows)
         if len(self.centres):
@@ -64,12 +67,21 @@ class Preparation:
                 values = np.hstack([values, constant])
         return damp(unit_rows(values), self.nuisance)
 
-    def _transformed(self, rows: Matrix) -> Matrix:
-        values = _filled(_columns(rows, self.varying), self.fill)
+    def _transformed(self, rows: View) -> Matrix:
+        if rows.shape[0] <= piece_rows(rows):
+            return self._transformed_piece(rows[:])
+        # Only the selected columns of many rows are ever held in float64.
+        shape = (rows.shape[0], len(self.selected))
+        return from_pieces(pieces_of(rows, self._transformed_piece), shape)
+
+    def _transformed_piece(self, rows: Matrix) -> Matrix:
         if self.kind == "counts":
+            values = _filled(_columns(rows, self.varying), self.fill)
             total = abs(values).sum(axis=1)
             scale_rows(values, self.depth / np.where(total > 0, total, 1))
-        values = _columns(values, self.selected)
+            values = _columns(values, self.selected)
+        else:
+            values = _filled(_columns(rows, self.varying[self.selected]), self.fill[self.selected])
         values = sparse.csr_array(values) if self.keeps_sparse else to_dense(values)
         cells: Matrix = values.data if self.keeps_sparse else values
         if self.kind in ("counts", "tfidf"):
@@ -87,18 +99,8 @@ def damp(rows: Matrix, directions: np.ndarray) -> Matrix:
     return unit_rows(np.subtract(rows, damped, out=damped))
 
 
-def varying_columns(rows: Matrix) -> np.ndarray:
-    """Return the columns that hold more than one value, empty cells aside."""
-    if rows.shape[0] == 0:
-        return np.zeros(0, np.int64)
-    if isinstance(rows, np.ndarray):
-        return np.flatnonzero(np.fmax.reduce(rows) > np.fmin.reduce(rows))
-    rows = rows.astype(np.float64)
-    return np.flatnonzero(rows.nanmax(axis=0).toarray() > rows.nanmin(axis=0).toarray())
-
-
 def learn_preparation(
-    rows: Matrix,
+    rows: View,
     kind: str,
     batch: np.ndarray,
     n_batches: int = 0,
@@ -109,8 +111,8 @@ def learn_preparation(
 
     Parameters
     ----------
-    rows : ndarray or csr_array
-        The sample. At least one of its columns must vary.
+    rows : view
+        The sample, which is read a piece at a time. At least one of its columns must vary.
     kind : str
         One of `PREPARATIONS`.
     batch : ndarray of int
@@ -123,22 +125,26 @@ def learn_preparation(
         Whether to limit outlying cells before taking z-scores.
     """
     varying = varying_columns(rows)
-    values = _columns(rows, varying)
-    fill = _column_means(values)
-    values = _filled(values, fill)
-    mostly_zero = (values != 0).sum() < (1 - SPARSE_SHARE) * np.prod(values.shape, dtype=float)
+    fill = column_means(rows)[varying]
+
+    def filled(piece: Matrix) -> Matrix:
+        return _filled(_columns(piece, varying), fill)
+
+    by_piece = [((x != 0).sum(), x.min(), abs(x).sum(axis=1)) for x in pieces_of(rows, filled)]
+    nonzero, least, totals = zip(*by_piece, strict=True)
+    mostly_zero = sum(nonzero) < (1 - SPARSE_SHARE) * (rows.shape[0] * len(varying))
     if kind == "auto":
         kind = "continuous"
-        if mostly_zero and values.min() >= 0:
+        if mostly_zero and min(least) >= 0:
             kind = "tfidf"
         elif mostly_zero and len(varying) > WIDEST_CENTRED:
             kind = "none"
-        elif not mostly_zero and _are_components(values):
+        elif not mostly_zero and _are_components(rows, varying, fill):
             kind = "components"
-        elif not mostly_zero and _are_skewed_counts(values):
+        elif not mostly_zero and _are_skewed_counts(rows, varying, fill):
             kind = "counts"
     keeps_sparse = kind in ("tfidf", "binary") or (kind == "none" and bool(mostly_zero))
-    depth = float(np.mean(abs(values).sum(axis=1))) if kind == "counts" else 0.0
+    depth = float(np.mean(np.concatenate(totals))) if kind == "counts" else 0.0
     learned = Preparation(kind, varying, fill, np.arange(len(varying)), keeps_sparse, depth)
     if max_features is not None and max_features < len(varying):
         learned = replace(learned, selected=_most_variable(learned, rows, max_features))
@@ -155,44 +161,61 @@ def learn_preparation(
     return learned
 
 
-def looks_like_raw_counts(rows: Matrix) -> bool:
-    """Tell whether a dense view looks like unlogged abundances, which a few cells dominate."""
-    values = np.nan_to_num(to_dense(_columns(rows[:1000], varying_columns(rows[:1000]))))
-    whole = np.array_equal(values, np.round(values))
-    if values.shape[1] < (20 if whole else 100) or values.min() < 0:
+def looks_like_raw_counts(rows: View, fill: np.ndarray | None = None) -> bool:
+    """Tell whether a dense view looks like unlogged abundances, which a few cells dominate.
+
+    Empty cells count as their column's `fill`, or as 0.
+    """
+    rows = rows_at(rows, np.arange(min(rows.shape[0], 1000)))
+    varying = varying_columns(rows)
+    fill = np.zeros(len(varying)) if fill is None else fill[varying]
+
+    def filled(piece: Matrix) -> np.ndarray:
+        return to_dense(_filled(_columns(piece, varying), fill))
+
+    if len(varying) < 20 or any(x.min() < 0 for x in pieces_of(rows, filled)):
         return False
-    means, deviations = values.mean(axis=0), values.std(axis=0)
+    whole = all(np.array_equal(x, np.round(x)) for x in pieces_of(rows, filled))
+    if not whole and len(varying) < 100:
+        return False
+    means, variances = moments(rows, filled)
     low, high = np.quantile(means, [0.1, 0.9])
     uneven = high > (5 if whole else 30) * low and means.max() > 5 * np.median(means)
-    return bool(uneven and np.median(deviations / means) > 0.4)
+    return bool(uneven and np.median(np.sqrt(variances) / means) > 0.4)
 
 
-def _are_skewed_counts(values: Matrix) -> bool:
+def _are_skewed_counts(rows: View, varying: np.ndarray, fill: np.ndarray) -> bool:
     """Tell raw counts from measurements in mixed units, which lack their long upper tails."""
-    return looks_like_raw_counts(values) and bool(np.median((_probe(values) ** 3).mean(0)) > 1)
+    means = np.zeros(rows.shape[1])
+    means[varying] = fill
+    if not looks_like_raw_counts(rows, means):
+        return False
+    return bool(np.median((_probe(rows, varying, fill) ** 3).mean(0)) > 1)
 
 
-def _are_components(values: Matrix) -> bool:
+def _are_components(rows: View, varying: np.ndarray, fill: np.ndarray) -> bool:
     """Tell whether columns are principal components: uncorrelated, and ever less spread.
 
     Z-scores would raise the last of them, which are noise, to the size of the first.
     """
-    if min(values.shape) < 10:
+    if min(rows.shape[0], len(varying)) < 10:
         return False
-    values = to_dense(values)
-    spread = np.abs(values - values.mean(axis=0)).mean(axis=0)
+    pieces = pieces_of(rows, lambda piece: to_dense(_filled(_columns(piece, varying), fill)))
+    spread = sum((np.abs(piece - fill).sum(axis=0) for piece in pieces), np.zeros(len(fill)))
     ranks = np.argsort(np.argsort(spread))
     if np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > -0.8 or spread[0] < 2 * spread[-1]:
         return False
-    Z = _probe(values)
+    Z = _probe(rows, varying, fill)
     (n, d), correlation = Z.shape, Z.T @ Z / len(Z)
     # By chance alone a squared correlation is 1 / n.
     return bool(n * (np.sum(correlation**2) - d) < 2 * d * (d - 1))
 
 
-def _probe(values: Matrix) -> np.ndarray:
+def _probe(rows: View, varying: np.ndarray, fill: np.ndarray) -> np.ndarray:
     """Return z-scores of a part of a view that is large enough to show what kind it is."""
-    part = to_dense(values[:2000, :: -(-values.shape[1] // 200)])
+    rows, step = rows_at(rows, np.arange(min(rows.shape[0], 2000))), -(-len(varying) // 200)
+    pieces = pieces_of(rows, lambda piece: to_dense(_columns(piece, varying[::step])))
+    part = _filled(np.concatenate(list(pieces)), fill[::step])
     part = part[:, np.ptp(part, axis=0) > 0]
     part = (part - part.mean(axis=0)) / np.ptp(part, axis=0)
     return part / part.std(axis=0)
@@ -218,12 +241,8 @@ def _standardisation(values: np.ndarray, batch: np.ndarray, n_batches: int, clip
     return {"low": low, "high": high, "centres": centres, "factors": factors}
 
 
-def _most_variable(learned: Preparation, rows: Matrix, count: int) -> np.ndarray:
-    values = replace(learned, keeps_sparse=not isinstance(rows, np.ndarray))._transformed(rows)
-    if isinstance(values, np.ndarray):
-        variance = values.var(axis=0)
-    else:
-        variance = (values * values).mean(axis=0) - values.mean(axis=0) ** 2
+def _most_variable(learned: Preparation, rows: View, count: int) -> np.ndarray:
+    variance = moments(rows, replace(learned, keeps_sparse=is_sparse(rows))._transformed_piece)[1]
     return np.sort(np.argsort(-variance, kind="stable")[:count])
 
 
@@ -231,14 +250,6 @@ def _columns(rows: Matrix, columns: np.ndarray) -> Matrix:
     if len(columns) == rows.shape[1]:
         return rows
     return rows.take(columns, axis=1) if isinstance(rows, np.ndarray) else rows[:, columns]
-
-
-def _column_means(rows: Matrix) -> np.ndarray:
-    if isinstance(rows, np.ndarray):
-        return np.asarray(np.nanmean(rows, axis=0, dtype=np.float64))
-    empty = np.isnan(rows.data)
-    totals = np.bincount(rows.indices, np.where(empty, 0, rows.data), rows.shape[1])
-    return totals / (rows.shape[0] - np.bincount(rows.indices[empty], minlength=rows.shape[1]))
 
 
 def _filled(rows: Matrix, fill: np.ndarray) -> Matrix:

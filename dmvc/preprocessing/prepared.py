@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dmvc.data.composed import rows_at
 from dmvc.data.matrices import Matrix, spread_rows
 from dmvc.preprocessing.preparation import Preparation
 from dmvc.runtime.serialization import stored_as
@@ -32,7 +33,7 @@ class Preprocessing:
     def apply(self, rows: RawRows) -> "PreparedViews":
         """Prepare rows of the views that are in use."""
         views = [
-            spread_rows(preparation.apply(view[has], rows.batch[has]), has)
+            spread_rows(preparation.apply(rows_at(view, np.flatnonzero(has)), rows.batch[has]), has)
             for preparation, view, has in zip(
                 self.preparations, rows.views, rows.mask.T, strict=True
             )

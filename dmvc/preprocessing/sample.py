@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmvc.data.coerce import as_dataset
+from dmvc.data.composed import rows_at
 from dmvc.errors import DataWarning, InputError
 from dmvc.parameters import choice, seed_of, whole
+from dmvc.preprocessing.columns import varying_columns
 from dmvc.preprocessing.hashing import seeded_priority
 from dmvc.preprocessing.preparation import (
     PREPARATIONS,
     learn_preparation,
     looks_like_raw_counts,
-    varying_columns,
 )
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing, RawRows
 from dmvc.preprocessing.scan import InputScan, scan_input
@@ -121,7 +122,7 @@ def prepare_sample(engine: Engine, scan: InputScan, sampling: Sampling) -> Prepa
         flat = [
             v
             for v, view, has in zip(used, raw.views, raw.mask.T, strict=True)
-            if not len(varying_columns(view[has]))
+            if not len(varying_columns(rows_at(view, np.flatnonzero(has))))
         ]
         if not flat:
             break
@@ -139,7 +140,7 @@ def _learn(
 ) -> Preprocessing:
     preparations = []
     for v, view, has in zip(used, raw.views, raw.mask.T, strict=True):
-        name, kind, rows = names[v], sampling.preparations[v], view[has]
+        name, kind, rows = names[v], sampling.preparations[v], rows_at(view, np.flatnonzero(has))
         options = (sampling.n_batches, sampling.max_features, sampling.safeguards)
         preparations.append(learned := learn_preparation(rows, kind, raw.batch[has], *options))
         if kind == "auto" and learned.kind == "continuous" and looks_like_raw_counts(rows):

@@ -9,13 +9,15 @@ import numpy as np
 from dmvc.data.checks import observed_rows
 from dmvc.data.dataset import Dataset
 from dmvc.data.matrices import Matrix
-from dmvc.data.views import View, is_sparse, stack_rows
+from dmvc.data.views import View, is_sparse, row_bytes, stack_rows
 from dmvc.errors import DataWarning
 from dmvc.preprocessing.hashing import hash_rows, seeded_priority
 from dmvc.preprocessing.prepared import RawRows
 from dmvc.runtime.engine import Engine, PartialSums
 from dmvc.runtime.sources import ArraySource, Combined, Source, ViewSource
 from dmvc.runtime.staging import stage_views
+
+_ROUND_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,26 @@ class InputScan:
 
     def read(self, engine: Engine, rows: np.ndarray) -> RawRows:
         """Bring distinct rows to the driver, in the order given."""
-        ascending, places = np.unique(rows, return_inverse=True)
-        reads = {"views": ViewSource(self.views, ascending, self.shared)}
-        blocks = engine.run("reading a sample", _keep, None, range(len(rows)), reads)["blocks"]
-        views = [stack_rows(list(parts))[places] for parts in zip(*blocks, strict=True)]
+        order = np.argsort(rows)
+        reads = {"views": ViewSource(self.views, rows[order], self.shared)}
+        views: list[Matrix] = [
+            [] if is_sparse(v) else np.empty((len(rows), v.shape[1]), v.dtype) for v in self.views
+        ]
+        # Dense rows go to their places after each round of blocks, so that none is held twice.
+        least = _ROUND_BYTES // sum(map(row_bytes, self.views))
+        step = max(engine.block_rows * engine.executor.slots(), least)
+        for start in range(0, len(rows), step):
+            span = range(start, min(start + step, len(rows)))
+            for block in engine.run("reading a sample", _keep, None, span, reads)["blocks"]:
+                places = order[start : (start := start + block[0].shape[0])]
+                for view, piece in zip(views, block, strict=True):
+                    if isinstance(view, list):
+                        view.append(piece)
+                    else:
+                        view[places] = piece
+        for v in np.flatnonzero(list(map(is_sparse, self.views))):
+            views[v] = stack_rows(views[v])
+            views[v] = views[v][np.argsort(order)]
         return RawRows(views, self.mask[rows], self.batch[rows], self.hashes(rows))
 
 

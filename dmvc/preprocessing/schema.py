@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dmvc.data.coerce import as_dataset
 from dmvc.data.dataset import Dataset, default_names
-from dmvc.data.views import View, is_sparse, read_rows
+from dmvc.data.views import View
 from dmvc.errors import DataWarning, InputError
 from dmvc.runtime.serialization import stored_as
 
@@ -59,61 +59,68 @@ class Schema:
         data = as_dataset(given, mask)
         places = self._places(data, named=isinstance(given, Mapping))
         views: list[View] = [sparse.csr_array((data.n_samples, width)) for width in self.widths]
-        for at, v in enumerate(places):
-            views[v] = self._aligned(v, data.views[at], data.feature_names[at])
         # Views that were not given need a mask, since their empty rows would be data.
         full_mask = np.zeros((data.n_samples, len(views)), bool)
-        full_mask[:, places] = data.mask
+        for at, v in enumerate(places):
+            views[v], full_mask[:, v] = self._aligned(v, data, at)
         return data.replace(views=views, mask=full_mask, view_names=self.names, feature_names=None)
 
     def _places(self, data: Dataset, named: bool) -> list[int]:
-        """Match views by name, else by their features' names, else by position or width."""
+        """Match each view by its name, else by its features' names, else by position or width."""
         named = named or data.view_names != default_names(data.n_views)
-        if named and set(data.view_names) <= set(self.names):
-            return [self.names.index(name) for name in data.view_names]
+        places: dict[int, int] = {}
+
+        def settle(options: list[list[int]]) -> None:
+            """Place each view that has one free option, which no other view has alone."""
+            free = {at: set(own) - {*places.values()} for at, own in enumerate(options)}
+            only = {at: own.pop() for at, own in free.items() if len(own) == 1 and at not in places}
+            places.update({at: v for at, v in only.items() if [*only.values()].count(v) == 1})
+
+        for spelled in (str, str.casefold) if named else ():
+            known = list(map(spelled, self.names))
+            settle([_positions(known, spelled(name)) for name in data.view_names])
+        settle([self._sharing_features(names) for names in data.feature_names])
         widths = [view.shape[1] for view in data.views]
-        by_features = [self._sharing_features(names) for names in data.feature_names]
-        by_position = [[v] for v in range(data.n_views)] if widths == self.widths else [[]]
-        by_width = [[v for v, known in enumerate(self.widths) if known == w] for w in widths]
-        for options in (by_features, by_position, by_width):
-            places = [each[0] for each in options if len(each) == 1]
-            if len(set(places)) == data.n_views:
-                return places
-        given = dict(zip(data.view_names, widths, strict=True))
-        known = dict(zip(self.names, self.widths, strict=True))
-        raise InputError(
-            f"cannot tell which of the model's views, with widths {known}, these are: {given}; "
-            "give them the same names and features"
-        )
+        settle([_positions(self.widths, width) for width in widths])
+        left = [at for at in range(data.n_views) if at not in places]
+        if left and (widths != self.widths or any(at != v for at, v in places.items())):
+            given = dict(zip(data.view_names, widths, strict=True))
+            raise InputError(
+                "cannot tell which of the model's views, with widths "
+                f"{dict(zip(self.names, self.widths, strict=True))}, these are: {given}; "
+                "give them the same names and features"
+            )
+        if left and named:
+            pairs = ", ".join(f"{data.view_names[at]!r} as {self.names[at]!r}" for at in left)
+            warnings.warn(
+                f"views of equal width are matched by their order alone: {pairs}; to be sure, give "
+                "them the model's names (NAME=FILE)",
+                DataWarning,
+                stacklevel=2,
+            )
+        return [places.get(at, at) for at in range(data.n_views)]
 
     def _sharing_features(self, names: Any) -> list[int]:
         given = set() if names is None else set(map(str, names))
         shares = [len(given & set(f)) / len(given | set(f)) if f else 0 for f in self.features]
         return [v for v, share in enumerate(shares) if share > 0.5 and share == max(shares)]
 
-    def _aligned(self, v: int, view: View, names: Any) -> View:
+    def _aligned(self, v: int, data: Dataset, at: int) -> tuple[View, np.ndarray]:
         name, known = self.names[v], self.features[v]
-        if known is None or names is None or list(map(str, names)) == known:
-            if view.shape[1] != self.widths[v]:
-                raise InputError(
-                    f"view {name!r} has {view.shape[1]} features; the model has {self.widths[v]}"
-                )
-            return view
-        column = {str(feature): at for at, feature in enumerate(names)}
-        if len(column) < len(names) or len(set(known)) < len(known):
-            raise InputError(f"view {name!r} repeats feature names, so they must keep their order")
-        found = np.array([column.get(feature, -1) for feature in known])
-        # An encoded category that no new sample falls into has no column, and is all zero.
-        coded = {feature.partition("=")[0] for feature in column if "=" in feature}
-        zero = np.array(["=" in each and each.partition("=")[0] in coded for each in known])
-        absent = (found < 0) & ~zero
-        if absent.mean() > 0.5 or (absent.any() and is_sparse(view)):
+        view, names = data.views[at], data.feature_names[at]
+        if known is not None and names is not None and list(map(str, names)) != known:
+            from dmvc.preprocessing.alignment import aligned
+
+            return aligned(name, view, data.mask[:, at], list(map(str, names)), known)
+        if view.shape[1] != self.widths[v]:
             raise InputError(
-                f"view {name!r} lacks {absent.sum()} of the model's {len(known)} features, "
-                f"such as {known[int(absent.argmax())]!r}"
+                f"view {name!r} has {view.shape[1]} features; the model has {self.widths[v]}"
             )
-        rows = read_rows(view, 0, view.shape[0])[:, np.maximum(found, 0)]
-        return rows * np.where(absent, np.nan, found >= 0)
+        return view, data.mask[:, at]
+
+
+def _positions(items: list, wanted: Any) -> list[int]:
+    return [at for at, item in enumerate(items) if item == wanted]
 
 
 def _batch_names(data: Dataset) -> list[str]:

@@ -20,10 +20,10 @@ class Run:
     explanation: Explanation | None = None
 
     @classmethod
-    def read(cls, folder: Path) -> "Run":
+    def read(cls, folder: Path, memory: str | int | None = None) -> "Run":
         """Read what ``dmvc cluster`` wrote."""
         found = Explanation.load(folder / EXPLANATION) if is_explained(folder) else None
-        return cls(folder, read_record(folder), load_model(folder), found)
+        return cls(folder, read_record(folder), load_model(folder, memory=memory), found)
 
     @property
     def sampling_note(self) -> str:

@@ -16,9 +16,9 @@ from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 from sklearn.manifold import TSNE
 
-from dmvc.data.views import take_rows
 from dmvc.errors import InputError
 from dmvc.report.style import COLORS, GREY, panels, short, styled
+from dmvc.runtime.memmap import take_mapped
 
 MAX_SAMPLES = 2000
 _PIXELS = 300
@@ -74,7 +74,7 @@ def consensus_graph(model: Any, max_samples: int = MAX_SAMPLES) -> Figure:
 def embedding_map(model: Any, max_samples: int = MAX_SAMPLES) -> Figure:
     """Draw a t-SNE map of the embedding, coloured by cluster and by confidence."""
     rows = sample_rows(model, max_samples)
-    points, labels = _plane(np.asarray(take_rows(model.embedding_, rows))), model.labels_[rows]
+    points, labels = _plane(np.asarray(take_mapped(model.embedding_, rows))), model.labels_[rows]
     figure, (left, right) = panels(2, 2, 5, 3.9)
     dots: dict[str, Any] = {"s": np.clip(9000 / len(rows), 5, 30), "linewidths": 0}
     palette = np.array(mpl.colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
@@ -162,7 +162,7 @@ def _draw_graph(ax: Axes, model: Any, rows: np.ndarray) -> np.ndarray:
     """Draw the graph's rows, and return them in the order drawn."""
     labels, anchors = model.labels_, np.asarray(model.anchor_indices_)
     down, across = (np.argsort(labels[some], kind="stable") for some in (rows, anchors))
-    graph = abs(sparse.csr_array(take_rows(model.affinity_, rows)))
+    graph = abs(sparse.csr_array(take_mapped(model.affinity_, rows)))
     # A screen has fewer pixels than the graph has rows, and resampling would drop single edges.
     pixels = (_binning(down) @ graph @ _binning(across).T).toarray()
     top = np.quantile(pixels[pixels > 0], 0.98) if pixels.any() else 1

@@ -14,7 +14,9 @@ from dmvc.trials.journal import MANIFEST
 from dmvc.trials.results import load_trials
 
 
-def write_report(folder: str | os.PathLike, *, overwrite: bool = False) -> Path:
+def write_report(
+    folder: str | os.PathLike, *, overwrite: bool = False, memory: str | int | None = None
+) -> Path:
     """Write ``report.html``, which needs no other file, and its figures as PNG and PDF.
 
     Parameters
@@ -24,6 +26,8 @@ def write_report(folder: str | os.PathLike, *, overwrite: bool = False) -> Path:
     overwrite : bool
         Files that an earlier report wrote are renewed in any case. This also replaces files
         that were edited since. A file that dmvc did not write is never replaced.
+    memory : str or int, optional
+        A budget such as ``"2GB"``, as in `dmvc.load_model`.
 
     Returns
     -------
@@ -38,7 +42,7 @@ def write_report(folder: str | os.PathLike, *, overwrite: bool = False) -> Path:
             raise InputError(f"the sweep in {folder} has not saved a trial yet")
         files = render(f"Trials: {name}", sweep_sections(results))
     elif (folder / RECORD).is_file():
-        files = render(f"Clusters: {name}", run_sections(Run.read(folder)))
+        files = render(f"Clusters: {name}", run_sections(Run.read(folder, memory)))
     else:
         raise InputError(
             f"{folder} is not a folder from dmvc cluster or dmvc trials: it has neither {RECORD} "

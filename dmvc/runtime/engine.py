@@ -1,7 +1,9 @@
 """Map pure functions over row blocks, store what they return, and add up their small results."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -40,6 +42,8 @@ class Engine:
     block_rows: int = 1024
     #: Bytes that the driver may use to hold results that it could also leave in the store.
     spare_bytes: int = 2**28
+    #: Closed when the run ends.
+    cleanup: ExitStack = dataclass_field(default_factory=ExitStack)
 
     def checkpoint(self, name: str, kind: type[_T], compute: Callable[[], _T]) -> _T:
         """Return the result of a step, computing it only if no earlier attempt has."""

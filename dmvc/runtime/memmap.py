@@ -9,6 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.data.matrices import Matrix, csr_from_counts
+from dmvc.data.views import stack_rows, take_rows
+
+_ROWS_AT_ONCE = 128
 
 
 class _GrowingArray:
@@ -54,6 +57,15 @@ def join_sparse(blocks: Iterable[sparse.csr_array], most_bytes: int) -> sparse.c
         values.add(block.data)
     width = block.shape[1]
     return csr_from_counts(np.concatenate(counts), indices.finish(), values.finish(), width)
+
+
+def take_mapped(matrix: Matrix, rows: np.ndarray) -> Matrix:
+    """Return some rows of a joined matrix, leaving few of the pages around them in memory."""
+    parts = []
+    for start in range(0, max(len(rows), 1), _ROWS_AT_ONCE):
+        parts.append(take_rows(matrix, rows[start : start + _ROWS_AT_ONCE]).copy())
+        release_pages(matrix)
+    return stack_rows(parts)
 
 
 def release_pages(matrix: Matrix) -> None:

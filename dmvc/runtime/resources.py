@@ -112,7 +112,7 @@ def open_engine(
     executor = DaskExecutor(resources.client) if resources.client else LocalExecutor(plan.threads)
     engine = Engine(executor, MemoryStore(), progress=progress)
     adopt(engine, plan)
-    with ExitStack() as stack:
+    with engine.cleanup as stack:
         stack.enter_context(thread_pools().limit(limits=1))
         if store is not None or resources.client or not plan.fits_in_memory:
             from dmvc.runtime.zarr_store import ZarrStore  # a fit in memory need not wait for zarr
@@ -141,6 +141,24 @@ def adopt(engine: Engine, plan: Plan) -> None:
     """Give an engine the block size and spare memory of a plan."""
     engine.block_rows = plan.block_rows
     engine.spare_bytes = (plan.budget - plan.memory_bytes) // 3
+
+
+def replan(engine: Engine, resources: Resources, needs: Needs) -> None:
+    """Adopt the plan for a run's true sizes, before any state is written.
+
+    The state can be larger than the data's shape promised: repeated rows may leave so few distinct
+    ones that each becomes an anchor.
+    """
+    adopt(engine, plan := resources.plan(needs))
+    if engine.checkpoints and (folder := local_folder(engine.checkpoints.url)) is not None:
+        check_disk(needs, folder)
+    if isinstance(engine.store, MemoryStore) and not plan.fits_in_memory:
+        from dmvc.runtime.zarr_store import ZarrStore
+
+        url = engine.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dmvc-"))
+        check_disk(needs, Path(url))
+        engine.cleanup.enter_context(_explained_failures(url, resumable=False))
+        engine.store = ZarrStore(f"{url}/state.zarr", shared=True)
 
 
 @contextmanager

@@ -30,10 +30,14 @@ def stored_as(keys: str) -> Callable[[_Class], _Class]:
 def pack(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
     """Return `value` as JSON data, having moved its arrays to `arrays` under their paths."""
     if isinstance(value, np.ndarray):
+        # An array that two parts share is stored once.
+        path = next((known for known, array in arrays.items() if array is value), path)
         arrays[path] = value
         return {"$array": path}
     if sparse.issparse(value):
-        value = sparse.csr_array(value)
+        value = value if isinstance(value, sparse.csr_array) else sparse.csr_array(value)
+        stored = (known for known, array in arrays.items() if array is value.data)
+        path = next(stored, f"{path}.data").removesuffix(".data")
         arrays.update({f"{path}.{part}": getattr(value, part) for part in _SPARSE_PARTS})
         return {"$sparse": path, "shape": [int(size) for size in value.shape]}
     if dataclasses.is_dataclass(value):

@@ -51,7 +51,7 @@ def unreachable(url: str, problem: str) -> RunError:
 
 def view_is_shared(executor: DaskExecutor, view: View) -> bool:
     """Tell whether every worker reads the same rows as the driver from a stored view."""
-    if is_in_memory(view) or is_dask(view) or carries_credentials(view):
+    if is_in_memory(getattr(view, "wrapped", view)) or is_dask(view) or carries_credentials(view):
         return False
     digests = {_digest(rows) for rows in _probed_rows(view)}
     # Where all these rows are alike they may be the fill value, which a blind worker reads too.

@@ -3,17 +3,21 @@
 import csv
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
 
+from dmvc.data.matrices import to_dense
+from dmvc.data.views import View, iter_pieces
 from dmvc.errors import InputError
 from dmvc.runtime.safe_files import atomic_file
 
 _COLUMNS = ["id", "cluster", "confidence"]
+_HEADERS = (_COLUMNS, [*_COLUMNS, "novelty"])
 _ROWS_AT_A_TIME = 2**15
 # What a spreadsheet would run: all that starts like a formula, except a signed number or a lone
 # sign. Leading apostrophes count too, so that adding one can be undone.
@@ -22,7 +26,9 @@ _FORMULA = re.compile(
 )
 
 
-def write_labels(path: str | os.PathLike, ids: Any, clusters: Any, confidence: Any) -> None:
+def write_labels(
+    path: str | os.PathLike, ids: Any, clusters: Any, confidence: Any, *, novelty: Any = None
+) -> None:
     """Write ``id,cluster,confidence``, one line per sample, in the order given.
 
     An id that a spreadsheet would run as a formula, such as ``=1+1``, gets a leading apostrophe,
@@ -33,17 +39,20 @@ def write_labels(path: str | os.PathLike, ids: Any, clusters: Any, confidence: A
     path : path
     ids, clusters, confidence : arrays of shape (n_samples,)
         They are read a slice at a time, so they may be zarr arrays.
+    novelty : array of shape (n_samples,), optional
+        A fourth column.
     """
-    lengths = [np.shape(column)[0] for column in (ids, clusters, confidence)]
+    scores = [confidence] if novelty is None else [confidence, novelty]
+    lengths = [np.shape(column)[0] for column in (ids, clusters, *scores)]
     if len(set(lengths)) > 1:
         raise InputError(f"ids, clusters and confidence differ in length: {lengths}")
-    with atomic_file(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(_UnixLines(file))
-        writer.writerow(_COLUMNS)
+    with _csv_file(path) as lines:
+        writer = csv.writer(lines)
+        writer.writerow(_HEADERS[novelty is not None])
         for start in range(0, lengths[0], _ROWS_AT_A_TIME):
             span = slice(start, start + _ROWS_AT_A_TIME)
-            rounded = np.asarray(confidence[span], float).round(6)
-            columns = (_as_text(ids[span]), np.asarray(clusters[span]).tolist(), rounded.tolist())
+            rounded = (np.asarray(each[span], float).round(6).tolist() for each in scores)
+            columns = (_as_text(ids[span]), np.asarray(clusters[span]).tolist(), *rounded)
             writer.writerows(zip(*columns, strict=True))
 
 
@@ -79,7 +88,7 @@ def check_labels_target(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path} is a pipe or a device; give the name of a CSV file")
     with path.open("rb") as file:
         header = file.readline(200)
-    if header and header.rstrip() != ",".join(_COLUMNS).encode():
+    if header and header.rstrip() not in [",".join(each).encode() for each in _HEADERS]:
         raise InputError(
             f"{path} exists and holds no labels from dmvc, so not even --overwrite replaces it; "
             "move it away, or name another output"
@@ -99,24 +108,34 @@ def write_table(path: str | os.PathLike, table: pd.DataFrame, *, index: bool = F
     index : bool
         Write the index as the first columns.
     """
-    write_table_pieces(path, [table], index=index)
+    table = table.reset_index(allow_duplicates=True) if index else table
+    safe = table.set_axis(range(table.shape[1]), axis=1)
+    for column, dtype in enumerate(safe.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe[column] = _as_text(safe[column])
+    with _csv_file(path) as lines:
+        header = _as_text(table.columns.map(str))
+        safe.to_csv(lines, header=header, index=False, lineterminator="\r\n")
 
 
-def write_table_pieces(
-    path: str | os.PathLike, pieces: Iterable[pd.DataFrame], *, index: bool = False
-) -> None:
-    """Do what `write_table` does, for a table that comes as pieces of rows."""
+def write_view(path: Path, view: View, ids: np.ndarray, features: Sequence[str] | None) -> None:
+    """Write a view's rows under their ids, a piece at a time. pandas is quadratic in the width."""
+    with _csv_file(path) as lines:
+        writer = csv.writer(lines)
+        names = range(view.shape[1]) if features is None else features
+        writer.writerow(["id", *_as_text(map(str, names))])
+        for start, piece in iter_pieces(view):
+            keys = _as_text(ids[start : start + piece.shape[0]])
+            for key, row in zip(keys, to_dense(piece), strict=True):
+                cells = row.astype(object)
+                cells[np.isnan(row)] = ""
+                writer.writerow([key, *cells])
+
+
+@contextmanager
+def _csv_file(path: str | os.PathLike) -> Iterator[Any]:
     with atomic_file(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        lines: Any = _UnixLines(file)
-        for at, table in enumerate(pieces):
-            if index:
-                table = table.reset_index(allow_duplicates=True)
-            safe = table.set_axis(range(table.shape[1]), axis=1)
-            for column, dtype in enumerate(safe.dtypes):
-                if not pd.api.types.is_numeric_dtype(dtype):
-                    safe[column] = _as_text(safe[column])
-            header = at == 0 and _as_text(table.columns.map(str))
-            safe.to_csv(lines, header=header, index=False, lineterminator="\r\n")
+        yield _UnixLines(file)
 
 
 def _as_text(values: Iterable[Any]) -> list[Any]:

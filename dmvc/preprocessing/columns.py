@@ -1,0 +1,59 @@
+"""Statistics of a view's columns, gathered a piece of rows at a time so that nothing is copied."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+
+import numpy as np
+
+from dmvc.data.matrices import Matrix
+from dmvc.data.views import View, iter_pieces
+
+
+def pieces_of(rows: View, convert: Callable[[Matrix], Matrix]) -> Iterator[Matrix]:
+    """Yield converted pieces of rows."""
+    return (convert(piece) for _, piece in iter_pieces(rows))
+
+
+def varying_columns(rows: View) -> np.ndarray:
+    """Return the columns that hold more than one value, empty cells aside."""
+    if rows.shape[0] == 0:
+        return np.zeros(0, np.int64)
+    low, high = reduce(
+        lambda a, b: (np.fmin(a[0], b[0]), np.fmax(a[1], b[1])), pieces_of(rows, extremes)
+    )
+    return np.flatnonzero(high > low)
+
+
+def extremes(rows: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's lowest and highest value, empty cells aside."""
+    if isinstance(rows, np.ndarray):
+        return np.fmin.reduce(rows), np.fmax.reduce(rows)
+    rows = rows.astype(np.float64)
+    return rows.nanmin(axis=0).toarray(), rows.nanmax(axis=0).toarray()
+
+
+def column_means(rows: View) -> np.ndarray:
+    """Return each column's mean, empty cells aside; NaN if it has no others."""
+    totals, counts = sum(pieces_of(rows, _totals_and_counts), np.zeros((2, rows.shape[1])))
+    return np.divide(totals, counts, out=np.full(len(totals), np.nan), where=counts > 0)
+
+
+def moments(rows: View, convert: Callable[[Matrix], Matrix]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the variance of each column of the converted rows."""
+    n = rows.shape[0]
+    mean = sum(piece.sum(axis=0) for piece in pieces_of(rows, convert)) / n
+    squares = np.zeros_like(mean)
+    for piece in pieces_of(rows, convert):
+        if isinstance(piece, np.ndarray):
+            squares += np.square(piece - mean).sum(axis=0)
+        else:
+            squares += (piece * piece).sum(axis=0) - piece.shape[0] * mean**2
+    return mean, squares / n
+
+
+def _totals_and_counts(rows: Matrix) -> np.ndarray:
+    if isinstance(rows, np.ndarray):
+        return np.stack([np.nansum(rows, axis=0, dtype=np.float64), (~np.isnan(rows)).sum(axis=0)])
+    empty, (n, width) = np.isnan(rows.data), rows.shape
+    totals = np.bincount(rows.indices, np.where(empty, 0, rows.data), width)
+    return np.stack([totals, n - np.bincount(rows.indices[empty], minlength=width)])
