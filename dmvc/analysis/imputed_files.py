@@ -2,17 +2,16 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dmvc.data.dataset import Dataset
-from dmvc.data.matrices import to_dense
-from dmvc.data.views import View, iter_pieces
 from dmvc.errors import InputError, ResourceError
-from dmvc.io.outputs.labels import write_table, write_table_pieces
+from dmvc.io.outputs.labels import as_typed, write_table, write_view
+from dmvc.runtime.ownership import files_in, is_vacant, refuse_foreign
 from dmvc.runtime.safe_files import atomic_folder
 
 VIEWS, IMPUTED, QUALITY = "views", "imputed.csv", "quality.csv"
@@ -22,13 +21,16 @@ _CELL_BYTES, _ESTIMATE_BYTES = 4, 20
 
 def check_target(folder: Path, overwrite: bool) -> None:
     """Refuse to replace anything but an earlier imputation, and that unless asked."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if is_vacant(folder):
         return
-    names = {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.is_dir() else None
-    if names != {VIEWS, IMPUTED, QUALITY}:
+    try:
+        quality = pd.read_csv(folder / QUALITY, usecols=["view", "n_imputed"], converters={0: str})
+    except (OSError, ValueError) as error:
         raise InputError(
             f"{folder} exists and holds other files than an imputation's; name another"
-        )
+        ) from error
+    tables = [f"{VIEWS}/{stem}.csv" for stem in _stems(list(map(as_typed, quality["view"])))]
+    refuse_foreign(folder, files_in(folder), {IMPUTED, QUALITY, *tables}.__contains__)
     if not overwrite:
         raise InputError(f"{folder} exists; use --overwrite, or another folder")
 
@@ -52,16 +54,12 @@ def write_imputation(
         (draft / VIEWS).mkdir()
         ids = pd.Index(data.ids, name="id")
         for v, stem in zip(views, _stems(quality["view"]), strict=True):
-            pieces = _pieces(data.views[v], ids, data.feature_names[v])
-            write_table_pieces(draft / VIEWS / f"{stem}.csv", pieces, index=True)
+            write_view(
+                draft / VIEWS / f"{stem}.csv", data.views[v], data.ids, data.feature_names[v]
+            )
         flags = pd.DataFrame(imputed[:, views].astype(int), ids, list(quality["view"]))
         write_table(draft / IMPUTED, flags, index=True)
         write_table(draft / QUALITY, quality.round(4))
-
-
-def _pieces(view: View, ids: pd.Index, features: Sequence[str] | None) -> Iterator[pd.DataFrame]:
-    for start, rows in iter_pieces(view):
-        yield pd.DataFrame(to_dense(rows), ids[start : start + rows.shape[0]], features)
 
 
 def _stems(names: Sequence[str]) -> list[str]:

@@ -69,7 +69,9 @@ def cluster(
     overwrite: Overwrite = False,
 ) -> None:
     """Cluster the samples, and write labels.csv, run.json, the model and an explanation to OUT."""
+    from dmvc.io.outputs.run_folder import run_files
     from dmvc.methods.registry import make_estimator
+    from dmvc.runtime.ownership import refuse_inputs
 
     if labels_only and explaining != ExplainOptions():
         raise InputError("--no-explanation rules out --report, --resamples, --markers and survival")
@@ -77,7 +79,8 @@ def cluster(
     flags |= {"preprocess": _preparations(preprocess), "max_features": max_features}
     given = {name: value for name, value in flags.items() if value is not None}
     model = make_estimator(method, **given | parse_settings(settings))
-    load = partial(known.load, reading, inputs)
+    refuse_inputs(run_files(out), known.files(reading, inputs))
+    load = partial(known.load, reading, inputs, placement.memory or model.memory)
     cluster_into(
         out, model, load, placement, overwrite, inputs, None if labels_only else explaining
     )
@@ -94,17 +97,16 @@ def cluster_into(
     explaining: ExplainOptions | None = None,
 ) -> None:
     """Fit and write one run, and print its summary. `load` gives the data and a sheet or None."""
-    from dmvc.analysis.explanation import check_replaceable
     from dmvc.io.outputs import run_folder
 
     clock = _Clock("reading")
     with shown_warnings() as doubts, run_folder.claim_folder(out, overwrite, placement.resume):
-        if explaining:
-            check_replaceable(out / run_folder.EXPLANATION, overwrite)
+        if explaining or run_folder.is_explained(out):
+            (explaining or ExplainOptions()).check_output(out, overwrite)
         data, table = load()
         sheet = explaining.check(data, table) if explaining else None
         if placement.resume and not overwrite and (out / run_folder.RECORD).exists():
-            model = _finished(out, model, data)
+            model = _finished(out, model, data, placement.memory or model.memory)
             asks_nothing = explaining == ExplainOptions() and sheet is None
             if asks_nothing and (out / run_folder.EXPLANATION).exists():
                 return
@@ -127,6 +129,7 @@ def _fit_and_write(
     from dmvc.cli.run_record import run_record
     from dmvc.io.outputs import run_folder
     from dmvc.methods.fitting import data_needs
+    from dmvc.report.receipt import remove_report
     from dmvc.runtime.resources import DefaultStore
 
     with ExitStack() as stack:
@@ -152,6 +155,7 @@ def _fit_and_write(
             labels = data.ids, model.labels_, model.confidence_
             record = run_record(model, about | scores)
             run_folder.write_run(out, labels, record, model.save, clock.totals)
+            remove_report(out)
     print_summary(model, scores.get("scores"))
 
 
@@ -186,10 +190,12 @@ def _scores(model: "MultiViewClustering", data: "Dataset") -> dict[str, Any]:
     return {} if data.labels is None else {"scores": score(data.labels, model.labels_)}
 
 
-def _finished(out: Path, model: "MultiViewClustering", data: "Dataset") -> "MultiViewClustering":
+def _finished(
+    out: Path, model: "MultiViewClustering", data: "Dataset", memory: str | int | None
+) -> "MultiViewClustering":
     from dmvc.methods.saving import load_model
 
-    finished = load_model(out, samples=False)
+    finished = load_model(out, samples=False, memory=memory)
     before, now = finished.result_parameters(), model.result_parameters()
     if changed := [name for name in now if before.get(name) != now[name]]:
         raise InputError(f"cannot resume: the finished run in {out} had another {changed[0]}")

@@ -77,6 +77,10 @@ class InputOptions:
     drop_columns: Annotated[
         list[str] | None, _option("A column to leave out.", "--drop-column")
     ] = None
+    keep_columns: Annotated[
+        list[str] | None,
+        _option("Keep the columns that a regular expression finds; or VIEW=PATTERN."),
+    ] = None
     allow_absent_chunks: Annotated[
         bool,
         _option(
@@ -87,18 +91,25 @@ class InputOptions:
     def keywords(self) -> dict[str, Any]:
         """Return the options that were given, as keywords for `dmvc.load`."""
         given = {name: value for name, value in asdict(self).items() if value not in (None, [])}
-        for name in ("samples_in", "id_column", "ids", "feature_names", "skip_rows"):
+        for name in (
+            "samples_in",
+            "id_column",
+            "ids",
+            "feature_names",
+            "skip_rows",
+            "keep_columns",
+        ):
             if name in given:
                 given[name] = dict(_by_view(entry, name == "skip_rows") for entry in given[name])
         return {
             name: value for name, value in given.items() if value is not False or name == "header"
         }
 
-    def load(self, paths: list[str]) -> "Dataset":
+    def load(self, paths: list[str], memory: str | int | None = None) -> "Dataset":
         """Read the files, and print what the reader decided to standard error."""
         from dmvc.io.load import load
 
-        dataset = load(paths, **self.keywords())
+        dataset = load(paths, memory=memory, **self.keywords())
         say_notes(dataset)
         return dataset
 
@@ -117,6 +128,6 @@ def say_notes(dataset: "Dataset") -> None:
 
 def _by_view(entry: str, is_count: bool) -> tuple[str, Any]:
     view, equals, value = entry.partition("=")
-    if not equals or "/" in view:
+    if not equals or "/" in view or view.endswith(("(?", "(?<")):
         view, value = "*", entry
     return view, int(value) if is_count and value.isdecimal() else value

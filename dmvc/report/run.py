@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dmvc.analysis.explanation import Explanation
-from dmvc.io.outputs.run_folder import EXPLANATION, read_record
+from dmvc.io.outputs.run_folder import EXPLANATION, is_explained, read_record
 from dmvc.methods.saving import load_model
 from dmvc.report.run_figures import MAX_SAMPLES
 
@@ -20,10 +20,10 @@ class Run:
     explanation: Explanation | None = None
 
     @classmethod
-    def read(cls, folder: Path) -> "Run":
+    def read(cls, folder: Path, memory: str | int | None = None) -> "Run":
         """Read what ``dmvc cluster`` wrote."""
-        found = Explanation.load(folder / EXPLANATION) if (folder / EXPLANATION).exists() else None
-        return cls(folder, read_record(folder), load_model(folder), found)
+        found = Explanation.load(folder / EXPLANATION) if is_explained(folder) else None
+        return cls(folder, read_record(folder), load_model(folder, memory=memory), found)
 
     @property
     def sampling_note(self) -> str:
