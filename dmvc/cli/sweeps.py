@@ -14,6 +14,7 @@ from dmvc.errors import InputError
 
 if TYPE_CHECKING:
     from dmvc.trials.results import TrialResults
+    from dmvc.trials.sweep import Sweep
 
 SweepInputs = Annotated[
     list[str],
@@ -38,8 +39,9 @@ class SweepOptions:
     methods: Annotated[
         list[str] | None,
         _option(
-            "tcgl, ciscal, tcgl-paper, ciscal-paper, best-view, concat-kmeans, concat-spectral, "
-            "averaged-graph, or import paths such as imml.cluster.NEMO.",
+            "graph, tcgl, ciscal, tcgl-paper, ciscal-paper, best-view, best-view-spectral, "
+            "concat-kmeans, concat-spectral, averaged-graph, files such as mine.py:cluster, or "
+            "import paths such as imml.cluster.NEMO.",
             "--methods",
             "--method",
         ),
@@ -49,7 +51,7 @@ class SweepOptions:
         list[str] | None,
         _option(
             "random (the default), samples, unequal or unequal:0/1/2, cohorts, mar or mar:VIEW, "
-            "mnar, file:PATH."
+            "mnar, file:PATH, folds or folds:x_percentDel_{rate}.mat."
         ),
     ] = None
     repeats: Annotated[int | None, _option("Seeds for each case (5).", min=1)] = None
@@ -67,7 +69,7 @@ class SweepOptions:
     ] = None
     feed: Annotated[
         str | None,
-        _option("What other libraries' estimators get: views, scaled or concatenated."),
+        _option("What others' methods get: views, scaled, z-scores, unit-rows or concatenated."),
     ] = None
     data_dir: Annotated[
         Path | None, _option("Where the paths to data start (the sweep file's folder).")
@@ -75,14 +77,27 @@ class SweepOptions:
     retry_failed: Annotated[
         bool, _option("With --resume, run failed trials again.", "--retry-failed")
     ] = False
+    redo: Annotated[
+        list[str] | None, _option("Resume, and run all of this method again.", metavar="METHOD")
+    ] = None
+    drop: Annotated[
+        list[str] | None, _option("Resume, and remove this method's results.", metavar="METHOD")
+    ] = None
+    imports: Annotated[
+        list[str] | None,
+        _option("Score labels that were made from an --export.", "--import", metavar="NAME=FOLDER"),
+    ] = None
+    time_limit: Annotated[float | None, _option("Seconds after which a trial fails.")] = None
 
     def fields(self, default_methods: list[str] | None) -> dict[str, Any]:
         """Return the fields of a sweep, with None for those not given."""
-        from dmvc.trials.methods import method_tables
+        from dmvc.trials.method_tables import method_tables
 
-        names = split(self.methods) or default_methods
+        names = split(self.methods) or (None if self.imports else default_methods)
         if names is None and (self.settings or self.grid or self.feed):
-            raise InputError("with a sweep file, --set, --grid and --feed need --methods")
+            raise InputError(
+                "with a sweep file or --import, --set, --grid and --feed need --methods"
+            )
         fixed, grid = _settings(self.settings), _grid(self.grid)
         rates = split(self.rates)
         return {
@@ -91,7 +106,23 @@ class SweepOptions:
             "mechanisms": split(self.mechanisms),
             "repeats": self.repeats,
             "seed": self.seed,
+            "time_limit": self.time_limit,
         }
+
+    def sweep(self, inputs: list[str], fields: dict[str, Any], reading: InputOptions) -> "Sweep":
+        """Read the data, and check the whole sweep."""
+        from dmvc.trials.sources import is_sweep_file, make_sweep, name_datasets
+
+        if len(inputs) == 1 and is_sweep_file(inputs[0]):
+            if reading.keywords():
+                raise InputError("a sweep file says how to read its data: put those options there")
+            data: Any = inputs[0]
+        elif self.data_dir:
+            raise InputError("--data-dir is for a sweep file")
+        else:
+            data = {name: reading.load(paths) for name, paths in name_datasets(inputs).items()}
+        imported = [_imported(text) for text in self.imports or []]
+        return make_sweep(data, fields, self.n_clusters, self.data_dir, imported)
 
 
 def run(
@@ -106,19 +137,12 @@ def run(
     """Check the whole sweep, and only then start the cluster and run it."""
     from dmvc.trials.journal import refuse_earlier_output
     from dmvc.trials.runner import run_sweep
-    from dmvc.trials.sources import is_sweep_file, make_sweep, name_datasets
 
     if out:
-        refuse_earlier_output(out, placement.resume, overwrite)
-    if len(inputs) == 1 and is_sweep_file(inputs[0]):
-        if reading.keywords():
-            raise InputError("a sweep file says how to read its data: put those options there")
-        data: Any = inputs[0]
-    elif options.data_dir:
-        raise InputError("--data-dir is for a sweep file")
-    else:
-        data = {name: reading.load(paths) for name, paths in name_datasets(inputs).items()}
-    sweep = make_sweep(data, fields, options.n_clusters, options.data_dir)
+        refuse_earlier_output(
+            out, placement.resume or bool(options.redo or options.drop), overwrite
+        )
+    sweep = options.sweep(inputs, fields, reading)
     with placement.open() as executor, progress_bar() as progress:
         return run_sweep(
             sweep,
@@ -131,6 +155,8 @@ def run(
             store=placement.store,
             n_threads=placement.threads,
             progress=progress,
+            redo=options.redo or (),
+            drop=options.drop or (),
         )
 
 
@@ -168,6 +194,13 @@ def _settings(texts: list[str] | None) -> dict[str, Any]:
         for name, value in parse_settings([text.removeprefix(owner + dot)]).items():
             found[owner.strip() + dot + name] = value
     return found
+
+
+def _imported(text: str) -> dict[str, Any]:
+    name, _, folder = text.partition("=")
+    if not (name and folder):
+        raise InputError(f"--import takes NAME=FOLDER, not {text!r}")
+    return {"name": name, "import": Path(folder).absolute()}
 
 
 def _rate(text: str) -> float:

@@ -1,7 +1,7 @@
 """``dmvc trials``: score methods over missing rates."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -33,6 +33,28 @@ def trials(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Start the sweep in OUT again.")
     ] = False,
+    scores: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="The tables' scores, from acc, nmi, ari, purity (these by default), fscore, "
+            "precision, recall and ami."
+        ),
+    ] = None,
+    figures: Annotated[
+        bool,
+        typer.Option(
+            "--figures", help="For the report, keep t-SNE maps and more of dmvc's own fits."
+        ),
+    ] = False,
+    export: Annotated[
+        str | None,
+        typer.Option(
+            metavar="mat|npz", help="Run nothing: write each mask's input to OUT, without classes."
+        ),
+    ] = None,
+    samples_in_columns: Annotated[
+        bool, typer.Option("--samples-in-columns", help="With --export, transpose the views.")
+    ] = False,
 ) -> None:
     """Score methods on labelled data as views go missing, with statistics and tables."""
     from dmvc.trials.sources import is_sweep_file
@@ -45,6 +67,19 @@ def trials(
         orders = ["shuffled" if shuffle else "given"]
     fields = options.fields(None if is_sweep_file(inputs[0]) else DEFAULTS["methods"])
     fields |= {"orders": sweeps.split(orders), "reference": reference}
+    fields["scores"] = sweeps.split(scores)
+    if figures:
+        _ask_for_figures(fields["methods"])
+    if export:
+        from dmvc.trials.exchange import Layout
+        from dmvc.trials.export import export_sweep
+
+        layout = Layout(export, "columns" if samples_in_columns else "rows")
+        index = export_sweep(options.sweep(inputs, fields, reading), out, layout, overwrite)
+        say(f"wrote {len(index):,} inputs to {out}; save each one's labels as its name with .txt")
+        return
+    if samples_in_columns:
+        raise InputError("--samples-in-columns is for --export")
     results = sweeps.run(inputs, fields, out, overwrite, options, reading, placement)
     sweeps.show([*score_tables(results), *overall_tables(results), *audit_tables(results)])
     say(f"wrote the tables of {len(results.trials):,} trials to {out}")
@@ -54,3 +89,14 @@ def trials(
         say(f"wrote {write_report(out, overwrite=overwrite)}")
     elif (out / "report.html").exists():
         say(f"{out / 'report.html'} shows earlier results; dmvc report renews it")
+
+
+def _ask_for_figures(tables: list[dict[str, Any]] | None) -> None:
+    from dmvc.methods.registry import METHODS
+
+    if tables is None:
+        raise InputError("in a sweep file, put figures = true in a method's table")
+    if not (own := [t for t in tables if t["method"] in METHODS and not t["grid"]]):
+        raise InputError("--figures is for dmvc's own methods, without a grid")
+    for table in own:
+        table["figures"] = True

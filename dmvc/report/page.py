@@ -25,6 +25,7 @@ class Chart:
     name: str
     figure: Figure
     caption: str
+    zoom: float = 1  # how much larger than in print the page shows it
 
 
 class Caution(str):
@@ -79,20 +80,20 @@ def _shown(part: str | Table | Chart, files: dict[str, bytes]) -> dict[str, Any]
     copies = 1
     while f"{stem}.png" in files:
         stem = f"{base}-{(copies := copies + 1)}"
-    files[f"{stem}.png"] = png = _saved(part.figure, "png", {})
+    files[f"{stem}.png"] = png = _saved(part.figure, "png", {}, part.zoom)
     files[f"{stem}.pdf"] = _saved(part.figure, "pdf", {"CreationDate": None})
     return {
         "kind": "chart",
         "png": base64.b64encode(png).decode(),
-        "width": round(part.figure.get_figwidth() * _CSS_PIXELS_PER_INCH),
+        "width": round(part.figure.get_figwidth() * part.zoom * _CSS_PIXELS_PER_INCH),
         "caption": part.caption,
         "file": f"{stem}.pdf",
     }
 
 
 @styled
-def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:
+def _saved(figure: Figure, kind: str, metadata: dict[str, Any], zoom: float = 1) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=_DPI, metadata=metadata)
+    figure.savefig(buffer, format=kind, dpi=_DPI * zoom, metadata=metadata)
     figure.set_layout_engine("none")  # laid out once, for every format
     return buffer.getvalue()

@@ -1,15 +1,36 @@
 """The report on a sweep."""
 
-import pandas as pd
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
+import pandas as pd
+from matplotlib.figure import Figure
+
+from dmvc.errors import InputError
+from dmvc.report import fit_figures
 from dmvc.report import sweep_figures as figures
 from dmvc.report.page import Caution, Chart, Parts, Section, count
-from dmvc.trials import tables
+from dmvc.trials import paper_tables, tables
 from dmvc.trials.results import TrialResults
-from dmvc.trials.tables import TUNED, Table
+from dmvc.trials.tables import TUNED, Table, condition_title
 
 _CASE = ["dataset", "mechanism", "order"]
 _PROBLEMS_SHOWN = 20
+_FIT_FIGURES: dict[str, tuple[Callable[..., Figure], str]] = {
+    "tsne": (fit_figures.class_maps, "t-SNE maps, coloured by true class."),
+    "coefficients": (
+        fit_figures.coefficients,
+        "The shared coefficients and each view's corrections, with the samples sorted by class.",
+    ),
+    "reconstructions": (
+        fit_figures.reconstructions,
+        "Samples of one view, and the parts from which the model rebuilds them.",
+    ),
+}
+#: Figures are drawn for a journal's column, which is small on a screen.
+_ZOOM = 1.7
 
 
 def sweep_sections(results: TrialResults) -> list[Section]:
@@ -21,6 +42,8 @@ def sweep_sections(results: TrialResults) -> list[Section]:
         Section("Ablations", _ablations(results)),
         Section("Parameters", _parameters(results)),
         Section("Run times", _times(results)),
+        Section("Ranks", _ranks(results)),
+        Section("Inside a fit", _fits(results)),
         Section("Failures and warnings", _problems(results)),
         Section("What was run", _definitions(results)),
     ]
@@ -53,7 +76,7 @@ def _scores(results: TrialResults) -> Parts:
     for case, table in zip(cases, tables.score_tables(results), strict=True):
         if case in drawable:
             caption = "Means over seeds. Bands and bars reach one deviation to either side."
-            yield Chart(_name("scores", case), figures.score_curves(results, *case), caption)
+            yield _chart("scores", case, figures.score_curves(results, *case), caption)
         yield table
 
 
@@ -65,7 +88,7 @@ def _audit(results: TrialResults) -> Parts:
         )
     for case in _cases(results.audit, ["dataset", "mechanism"]):
         caption = "The same samples and masks in two orders. An orange line is a flagged gap."
-        yield Chart(_name("audit", case), figures.order_gaps(results, *case), caption)
+        yield _chart("audit", case, figures.order_gaps(results, *case), caption)
     yield from tables.audit_tables(results)
 
 
@@ -74,7 +97,7 @@ def _ablations(results: TrialResults) -> Parts:
     scored = scored.assign(whole=scored["method"].map(results.ablations)).dropna(subset="whole")
     for case in _cases(scored, ["whole", *_CASE]):
         caption = "The whole method in blue, and each change to it in grey, on the same masks."
-        yield Chart(_name("ablation", case), figures.ablation_bars(results, *case), caption)
+        yield _chart("ablation", case, figures.ablation_bars(results, *case), caption)
 
 
 def _parameters(results: TrialResults) -> Parts:
@@ -85,16 +108,40 @@ def _parameters(results: TrialResults) -> Parts:
         settings = results.grid.loc[results.grid["method"] == case[0], "setting"]
         more = max(len(results.points[setting]) for setting in settings) > 2
         caption = "Mean ACC over seeds." + more * " A cell is the best over the other parameters."
-        yield Chart(_name("parameters", case), figures.parameter_maps(results, *case), caption)
+        yield _chart("parameters", case, figures.parameter_maps(results, *case), caption)
 
 
 def _times(results: TrialResults) -> Parts:
-    if not _scored(results)["method"].isin(results.ablations).all():
+    for table in paper_tables.time_tables(results):
         caption = (
-            "Median and quartiles of the fit alone, over all rates and settings. Trials that ran "
-            "side by side shared the machine."
+            "Median and quartiles of the fit alone, over all trials; a grey tick is one data set's "
+            "median. Trials that ran side by side shared the machine."
         )
-        yield Chart("run-times", figures.run_times(results), caption)
+        yield _chart("run-times", (), figures.run_times(results), caption)
+        yield table
+
+
+def _ranks(results: TrialResults) -> Parts:
+    cases = _cases(results.ranks, ["mechanism", "order", "rate"])
+    for (*case, rate), table in zip(cases, paper_tables.rank_tables(results), strict=True):
+        figure = figures.critical_difference(results, rate, *case)
+        caption = "Mean ranks over the data sets. A bar joins methods that cannot be told apart."
+        yield _chart("ranks", (f"rate {rate:g}", *case), figure, caption)
+        yield table
+
+
+def _fits(results: TrialResults) -> Parts:
+    for case in _cases(results.drawn_fits, ["method", *_CASE]):
+        with suppress(InputError):  # this method has no iterations
+            caption = "ACC when the solver is stopped early, on the first seed."
+            yield _chart(
+                "iterations", case, fit_figures.accuracy_by_iteration(results, *case), caption
+            )
+    for *fit, rate in _cases(results.drawn_fits, ["method", *_CASE, "rate"]):
+        for kind, (draw, caption) in _FIT_FIGURES.items():
+            with suppress(InputError):  # only CISCAL has them all
+                case = (fit[0], f"rate {rate:g}", *fit[1:])
+                yield _chart(kind, case, draw(results, *fit, rate), caption)
 
 
 def _problems(results: TrialResults) -> Parts:
@@ -123,7 +170,7 @@ def _definitions(results: TrialResults) -> Parts:
     rows = [
         [
             name,
-            method["estimator"] + (f", on {method['feed']} input" if method["feed"] else ""),
+            _what_ran(method),
             ", ".join(f"{key}={value}" for key, value in method["set"].items()) or "defaults",
         ]
         for name, method in results.methods.items()
@@ -132,13 +179,24 @@ def _definitions(results: TrialResults) -> Parts:
     yield Table("Methods", ["Name", "Estimator", "Parameters"], rows, notes, 3)
 
 
+def _what_ran(method: dict[str, Any]) -> str:
+    feed = method["feed"] or method.get("default_feed")
+    what = shlex.join(method["command"]) if "command" in method else method["estimator"]
+    return what + f", on {feed} input" * bool(feed)
+
+
 def _scored(results: TrialResults) -> pd.DataFrame:
     return results.summary.dropna(subset="acc_mean")
 
 
-def _cases(table: pd.DataFrame, columns: list[str]) -> list[tuple[str, ...]]:
+def _cases(table: pd.DataFrame, columns: list[str]) -> list[tuple[Any, ...]]:
     return list(table[columns].drop_duplicates().itertuples(index=False, name=None))
 
 
-def _name(kind: str, case: tuple[str, ...]) -> str:
-    return "-".join((kind, *case))
+def _chart(kind: str, case: tuple[str, ...], figure: Figure, caption: str) -> Chart:
+    """Name a figure for its case, which ends in a mechanism, or in that and an order."""
+    if kind == "audit":
+        caption = f"{case[0]}, {case[1]} masks. {caption}"
+    elif case:
+        caption = f"{', '.join([*case[:-2], condition_title(*case[-2:])])}. {caption}"
+    return Chart("-".join((kind, *case)), figure, caption, _ZOOM)

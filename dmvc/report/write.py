@@ -12,7 +12,7 @@ from dmvc.report.run import Run
 from dmvc.report.run_sections import run_sections
 from dmvc.report.sweep_sections import sweep_sections
 from dmvc.runtime.safe_files import write_bytes
-from dmvc.trials.journal import MANIFEST
+from dmvc.trials.manifest import MANIFEST
 from dmvc.trials.results import load_trials
 
 _RECEIPT = ".report.json"

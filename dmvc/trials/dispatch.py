@@ -29,10 +29,16 @@ class _DatasetPlugin(WorkerPlugin):
 
 def _run_trial(job: Job, plugin: str) -> dict[str, Any]:
     # A worker that has just joined may be given a task before its plugins are in place.
-    plugins, deadline = get_worker().plugins, time.monotonic() + WORKER_WAIT_SECONDS
+    worker = get_worker()
+    plugins, deadline = worker.plugins, time.monotonic() + WORKER_WAIT_SECONDS
     while plugin not in plugins and time.monotonic() < deadline:
         time.sleep(0.05)
-    return job.run(plugins[plugin].dataset)  # type: ignore[attr-defined]
+    task = worker.state.tasks.get(worker.get_current_task())
+
+    def cancelled() -> bool:
+        return task is not None and task.state == "cancelled"
+
+    return job.run(plugins[plugin].dataset, cancelled)  # type: ignore[attr-defined]
 
 
 class Dispatcher:

@@ -1,27 +1,30 @@
-"""A sweep's folder: what the names in it mean, and one line for each finished trial."""
+"""A sweep's folder: one line for each finished trial, and the files that some trials leave."""
 
 import hashlib
 import json
-import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
-from dmvc import __version__
 from dmvc.errors import InputError
 from dmvc.runtime.checkpoints import locked
-from dmvc.runtime.safe_files import write_bytes
+from dmvc.runtime.safe_files import atomic_file, write_bytes
+from dmvc.trials import manifest as manifests
+from dmvc.trials.exchange import file_stem
+from dmvc.trials.manifest import MANIFEST, read_manifest, write_manifest
 from dmvc.trials.sweep import Sweep
 
-FORMAT_VERSION = 1
-MANIFEST, JOURNAL = "sweep.json", "journal.jsonl"
+JOURNAL = "journal.jsonl"
 TABLES = (
-    *("trials.csv", "summary.csv", "grid.csv", "comparisons.csv", "audit.csv"),
+    *("trials.csv", "summary.csv", "grid.csv", "comparisons.csv", "audit.csv", "ranks.csv"),
     *("tables.md", "tables.tex"),
 )
 IDENTITY = ("dataset", "mechanism", "order", "rate", "method", "setting", "seed")
-_SECTIONS = {"datasets": "data set", "methods": "method", "mask_files": "mask"}
+#: A method's later failures keep their log alone, or a broken program would fill the disk.
+_FOLDERS_KEPT = 5
 
 
 def key_of(record: Mapping[str, Any]) -> bytes:
@@ -29,116 +32,171 @@ def key_of(record: Mapping[str, Any]) -> bytes:
     return hashlib.blake2b(repr([record[f] for f in IDENTITY]).encode(), digest_size=12).digest()
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    """Return what ``sweep.json`` says."""
-    try:
-        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-        version = manifest["format_version"]
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise InputError(f"{folder} holds no sweep: it has no {MANIFEST}") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / MANIFEST} is damaged: {error}") from error
-    if version != FORMAT_VERSION:
-        raise InputError(f"{folder} is in format {version}, which needs a newer dmvc")
-    return manifest
-
-
 def read_records(folder: Path) -> Iterator[dict[str, Any]]:
     """Yield the saved records. A later one for the same trial replaces an earlier one."""
+    return (record for _, record in located_records(folder))
+
+
+def located_records(folder: Path, offset: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the records from a place in the journal on, each with its own place."""
     if not (folder / JOURNAL).exists():
         return
     with (folder / JOURNAL).open("rb") as file:
+        file.seek(offset)
         for line in file:
-            try:
-                record = json.loads(line)
-            except ValueError:
-                continue  # cut short by a kill or a full disk; its trial runs again
-            yield record
+            # A line that a kill or a full disk cut short is skipped, and its trial runs again.
+            with suppress(ValueError):
+                yield offset, json.loads(line)
+            offset += len(line)
+
+
+def trial_files(folder: Path, record: Mapping[str, Any]) -> list[Path]:
+    """Return the files that a record names, as far as they lie where dmvc puts such files."""
+    names = map(PurePosixPath, record.get("files", ()))
+    own = (n for n in names if n.parts[:1] in (("failed",), ("fits",)) and ".." not in n.parts)
+    return [folder / name for name in own]
 
 
 def refuse_earlier_output(folder: Path, resume: bool, overwrite: bool) -> None:
     """Raise unless the sweep may write to this folder."""
     if resume and overwrite:
-        raise InputError("give --resume or --overwrite, not both")
+        raise InputError("give --resume (or --redo, or --drop) or --overwrite, not both")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; the output is a folder")
     if (folder / "run.json").exists():
         raise InputError(f"{folder} holds a run of dmvc cluster; choose another folder")
-    if overwrite or (resume and (folder / MANIFEST).exists()):
-        return
-    if (folder / MANIFEST).exists():
+    if resume and (folder / MANIFEST).exists():
+        if read_manifest(folder)["format_version"] == 1 and (folder / "ranks.csv").exists():
+            raise InputError(f"{folder / 'ranks.csv'} would be replaced; give it another name")
+    elif (folder / MANIFEST).exists() and not overwrite:
         raise InputError(
             f"{folder} holds a sweep; --resume runs only what it lacks, --overwrite starts again"
         )
-    for name in (JOURNAL, *TABLES):
-        if (folder / name).exists():
-            raise InputError(f"{folder / name} exists; --overwrite replaces it")
+    elif not overwrite:
+        for name in (JOURNAL, *TABLES):
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} exists; --overwrite replaces it")
 
 
 class Journal:
     """An open sweep folder, which no other process can write to meanwhile."""
 
-    def __init__(self, folder: Path, file: BinaryIO, name: str) -> None:
+    def __init__(self, folder: Path, file: BinaryIO, name: str, sweep: Sweep) -> None:
         self.folder, self._file = folder, file
         #: What the sweep is called on a cluster and in a store, from whichever host it resumes.
         self.name = name
+        #: What is to run, given what the folder held.
+        self.sweep = sweep
+        self._files = {
+            key_of(r): trial_files(folder, r) for r in read_records(folder) if "files" in r
+        }
+        self._failures: Counter[str] = Counter()
 
-    def add(self, record: Mapping[str, Any]) -> None:
-        """Save a record, so that it outlives this process."""
+    def add(self, record: dict[str, Any]) -> None:
+        """Save a record and the contents of its ``files``, so that they outlive this process."""
+        key = key_of(record)
+        _remove(self.folder, self._files.pop(key, []))
+        if "files" in record:
+            record["files"] = self._write_files(record, key)
         self._file.write(json.dumps(record, separators=(",", ":")).encode() + b"\n")
         self._file.flush()
 
     def finish(self) -> None:
         """Note that every trial that was asked for has a record."""
-        _write_manifest(self.folder, read_manifest(self.folder) | {"complete": True})
+        write_manifest(self.folder, read_manifest(self.folder) | {"complete": True})
+
+    def _write_files(self, record: dict[str, Any], key: bytes) -> list[str]:
+        files, failed = record["files"], bool(record["error"])
+        self._failures[record["method"]] += failed
+        if failed and self._failures[record["method"]] > _FOLDERS_KEPT:
+            files = {name: content for name, content in files.items() if "/" not in name}
+        stem = file_stem(record["method"], record["dataset"], key.hex()[:12])
+        place = f"{'failed' if failed else 'fits'}/{stem}"
+        for name, content in files.items():
+            (path := self.folder / place / name).parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(path, content)
+        return [f"{place}/{name}" for name in files]
 
 
 @contextmanager
-def open_journal(folder: Path, sweep: Sweep, resume: bool, overwrite: bool) -> Iterator[Journal]:
-    """Lock the folder, check that the sweep agrees with what is in it, and yield its journal."""
-    definitions = sweep.definitions()
-    with ExitStack() as stack:
-        stack.enter_context(locked(folder))
+def open_journal(
+    folder: Path,
+    sweep: Sweep,
+    resume: bool,
+    overwrite: bool,
+    redo: Collection[str] = (),
+    drop: Collection[str] = (),
+) -> Iterator[Journal]:
+    """Lock the folder, check that the sweep agrees with what is in it, and yield its journal.
+
+    The saved trials of the methods in `redo` and `drop` are removed, with their ablations'.
+    """
+    with locked(folder):
         refuse_earlier_output(folder, resume, overwrite)
         earlier = read_manifest(folder) if resume and (folder / MANIFEST).exists() else {}
-        manifest = _merged(folder, earlier, definitions, sweep) | {"id": _id_of(folder)}
-        for name in TABLES if earlier else (JOURNAL, *TABLES):
+        sweep, removed = _revised(sweep, earlier, redo, drop)
+        kept = manifests.without_methods(earlier, removed) if earlier else {}
+        if not sweep.methods and not kept.get("methods"):
+            raise InputError("dropping these would leave the sweep with no method")
+        sweep = manifests.with_earlier_feeds(sweep, kept)
+        scored = {r["method"] for r in read_records(folder) if not r["error"]} if earlier else ()
+        manifest = manifests.merged(folder, kept, sweep, scored)
+        # Methods keep their places in the tables, unless this sweep names them all.
+        if (methods := manifest["methods"]).keys() == sweep.methods.keys():
+            manifest["methods"] = dict.fromkeys(sweep.methods) | methods
+        else:
+            manifest["methods"] = {
+                n: methods[n] for n in earlier["methods"] if n in methods
+            } | methods
+        # Nothing is removed until every check has passed, and the records go before their names.
+        if removed or not earlier:
+            _remove_records(folder, removed if earlier else None)
+        for name in TABLES:
             (folder / name).unlink(missing_ok=True)
-        _write_manifest(folder, manifest)
-        file = stack.enter_context((folder / JOURNAL).open("a+b"))
-        if file.tell():
-            file.seek(-1, 2)
-            file.write(b"" if file.read(1) == b"\n" else b"\n")
-        yield Journal(folder, file, manifest["id"])
+        write_manifest(folder, manifest)
+        with (folder / JOURNAL).open("a+b") as file:
+            if file.tell():
+                file.seek(-1, 2)
+                file.write(b"" if file.read(1) == b"\n" else b"\n")
+            yield Journal(folder, file, manifest["id"], sweep)
 
 
-def _id_of(folder: Path) -> str:
-    with suppress(InputError, KeyError, TypeError, ValueError):
-        return f"{int(read_manifest(folder)['id'], 16):012x}"
-    return secrets.token_hex(6)
+def _revised(
+    sweep: Sweep, earlier: dict[str, Any], redo: Collection[str], drop: Collection[str]
+) -> tuple[Sweep, set[str]]:
+    """Return the sweep without the dropped methods, and the names whose trials are to go."""
+    saved = earlier.get("methods", {})
+    for name in redo:
+        if name not in sweep.methods or name in drop:
+            known = ", ".join(name for name in sweep.methods if name not in drop)
+            raise InputError(f"cannot redo {name!r}: the methods to run are {known}")
+    for name in drop:
+        if name not in saved and name not in sweep.methods:
+            raise InputError(f"cannot drop {name!r}: the sweep has {', '.join(saved) or 'none'}")
+    now = {name: method.ablation_of for name, method in sweep.methods.items()}
+    wholes = earlier.get("ablations", {}) | now
+    dropped = {*drop, *(name for name, whole in wholes.items() if whole in drop)}
+    redone = {*redo, *(name for name, whole in now.items() if whole in redo)}
+    methods = {name: method for name, method in sweep.methods.items() if name not in dropped}
+    reference = sweep.reference if sweep.reference in methods else None
+    return replace(sweep, methods=methods, reference=reference), dropped | redone
 
 
-def _merged(
-    folder: Path, earlier: dict[str, Any], definitions: dict[str, dict[str, Any]], sweep: Sweep
-) -> dict[str, Any]:
-    manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "dmvc": __version__}
-    for section, what in _SECTIONS.items():
-        before = earlier.get(section, {})
-        for name, now in definitions[section].items():
-            moved = section == "methods" and sweep.methods[name].matches(before.get(name, now))
-            if before.get(name, now) != now and not moved:
-                raise InputError(
-                    f"the {what} {name!r} has changed since {folder} was started, from "
-                    f"{before[name]} to {now}; give it another name, or use another folder"
-                )
-        manifest[section] = before | definitions[section]
-    ablations = {m.name: m.ablation_of for m in sweep.methods.values() if m.ablation_of}
-    return manifest | {
-        "ablations": earlier.get("ablations", {}) | ablations,
-        "reference": sweep.reference,
-        "complete": False,
-    }
+def _remove_records(folder: Path, methods: Collection[str] | None) -> None:
+    """Remove these methods' records and files; with None, everybody's."""
+    files = []
+    with atomic_file(folder / JOURNAL) as draft, draft.open("wb") as file:
+        for record in read_records(folder):
+            if methods is not None and record["method"] not in methods:
+                file.write(json.dumps(record, separators=(",", ":")).encode() + b"\n")
+            elif isinstance(record, dict):
+                files += trial_files(folder, record)
+    _remove(folder, files)
 
 
-def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    write_bytes(folder / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
+def _remove(folder: Path, files: Iterable[Path]) -> None:
+    for path in files:
+        path.unlink(missing_ok=True)
+        for parent in path.relative_to(folder).parents[:-1]:
+            with suppress(OSError):  # it holds something else
+                (folder / parent).rmdir()

@@ -11,6 +11,8 @@ from dmvc.data.views import is_in_memory, iter_pieces, row_bytes
 from dmvc.errors import InputError
 from dmvc.trials.mechanisms import Mechanism
 from dmvc.trials.metrics import class_codes
+from dmvc.trials.packing import pack
+from dmvc.trials.reorder import reordered
 
 ORDERS = ("shuffled", "sorted", "given")
 
@@ -61,6 +63,19 @@ class LabelledDataset:
         # A stream of its own, so that the order says nothing about the seed's mask.
         rows = np.random.default_rng([seed, 1]).permutation(self.data.n_samples)
         return rows[np.argsort(self.classes[rows], kind="stable")] if order == "sorted" else rows
+
+    def masked(self, mask: np.ndarray, rows: np.ndarray, scratch: str | None = None) -> Dataset:
+        """Return the data of a trial. Views that are not in memory get reordered at `scratch`."""
+        views = [
+            reordered(view, rows, scratch and f"{scratch}/view{v}")
+            for v, view in enumerate(self.data.views)
+        ]
+        batches = None if self.data.batches is None else self.data.batches[rows]
+        return self.data.replace(views=views, mask=mask[rows], batches=batches)
+
+    def packed_classes(self) -> str:
+        """Return the classes as text, with -1 where one is unknown."""
+        return pack(np.nan_to_num(self.classes, nan=-1).astype(int))
 
     def is_grouped_by_class(self) -> bool:
         """Tell whether neighbouring rows share a class far more often than chance has it."""

@@ -18,7 +18,8 @@ def random_mask(n_samples: int, n_views: int, rate: float, seed: int) -> np.ndar
     ----------
     n_samples, n_views : int
     rate : float
-        From 0 to ``1 - 1 / n_views``, where every sample is left with one view.
+        From 0 to ``1 - 1 / n_views``, where every sample is left with one view. Close to that end,
+        the number is rounded down where rounding up would leave a sample with none.
     seed : int
 
     Returns
@@ -28,13 +29,13 @@ def random_mask(n_samples: int, n_views: int, rate: float, seed: int) -> np.ndar
         masks in which every sample keeps a view.
     """
     most = n_samples * (n_views - 1) // n_views
-    if not 0 <= rate <= 1 or round(rate * n_samples) > most:
+    if not 0 <= rate <= 1 or (round(rate * n_samples) > most and rate > 1 - 1 / n_views + 1e-9):
         raise InputError(
             f"missing rate {rate} is impossible: every sample keeps one of its {n_views} views, "
-            f"so the rate runs from 0 to {most * 10_000 // n_samples / 10_000:g}"
+            f"so the rate runs from 0 to {(n_views - 1) * 10_000 // n_views / 10_000:g}"
         )
     rng = np.random.default_rng(seed)
-    lost = round(rate * n_samples)
+    lost = min(round(rate * n_samples), most)
     # Laid end to end around a circle, the views' kept samples cover everyone.
     mask = np.zeros((n_views, n_samples), bool)
     for v, kept in enumerate(mask):

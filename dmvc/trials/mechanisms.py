@@ -28,7 +28,8 @@ def make_mask(data: Any, mechanism: str = "random", rate: float = 0.3, seed: int
     ----------
     data : Dataset, list or dict of views
     mechanism : str
-        ``random``, ``samples``, ``unequal[:FACTOR/...]``, ``cohorts``, ``mar[:VIEW]`` or ``mnar``.
+        ``random``, ``samples``, ``unequal[:FACTOR/...]``, ``cohorts``, ``mar[:VIEW]``, ``mnar``,
+        ``file:PATH`` or ``folds:PATH``, whose path has ``{rate}`` in it.
     rate : float
     seed : int
 
@@ -51,6 +52,8 @@ class Mechanism:
         self.observed = data.mask
         self.factors = np.ones(data.n_views)
         self.odds: np.ndarray | None = None
+        #: The masks that were read from files, by what tells the files apart.
+        self.files: dict[str, np.ndarray] = {}
 
     def rates(self, asked: Sequence[float]) -> Sequence[float]:
         """Return the rates at which trials run, given those of the sweep."""
@@ -75,7 +78,11 @@ class Mechanism:
         return can_lose(self.observed, self._lost(rate))
 
     def _lost(self, rate: float) -> np.ndarray:
-        return np.round(rate * self.factors * self.observed.sum(axis=0)).astype(int)
+        exact = rate * self.factors * self.observed.sum(axis=0)
+        spare = self.observed.sum() - self.observed.any(axis=1).sum()
+        # Half of an odd number of samples, rounded up in both of two views, is one too many.
+        overshoots = exact.sum() - 1e-6 <= spare < np.round(exact).sum()
+        return (np.floor(exact) if overshoots else np.round(exact)).astype(int)
 
 
 class _Unequal(Mechanism):
@@ -158,35 +165,58 @@ class _Cohorts(Mechanism):
         return rate == 0 or (len(self.links) > 0 and 2 * self._size(rate) <= len(self.links))
 
     def _size(self, rate: float) -> int:
-        return round(rate * len(self.links))
+        size = round(rate * len(self.links))
+        return min(size, len(self.links) // 2) if rate <= 0.5 else size
 
 
-class FromFile(Mechanism):
+class _FromFile(Mechanism):
     """The user's mask, or a stack with one for each seed. Its rate is what it hides."""
 
     takes_argument = True
 
     def __init__(self, data: Dataset, argument: str) -> None:
         super().__init__(data, argument)
-        self.masks = read_masks(Path(argument), data) & self.observed
-        emptied = np.argwhere(self.observed.any(axis=1) & ~self.masks.any(axis=2))
-        if len(emptied):
-            raise InputError(
-                f"{argument} leaves sample {data.ids[emptied[0, 1]]} with no view (1 is observed)"
-            )
+        self.files[""] = self.masks = read_masks(Path(argument), data)
 
     def rates(self, asked: Sequence[float]) -> Sequence[float]:
-        """Return the one rate that the file has."""
         return [round(float(1 - self.masks.mean() / self.observed.mean()), 4)]
 
     def check(self, rate: float, seed: int) -> None:
-        """Refuse a seed for which a stack has no mask."""
-        if 1 < len(self.masks) <= seed:
-            raise InputError(f"it has masks for seeds 0 to {len(self.masks) - 1}, not for {seed}")
+        _mask_of_seed(self.masks, seed)
 
     def draw(self, rate: float, seed: int) -> np.ndarray:
-        """Return the seed's mask."""
-        return self.masks[seed % len(self.masks)]
+        return _mask_of_seed(self.masks, seed)
+
+
+class _Folds(Mechanism):
+    """Published masks: a file for each rate, with a mask for each seed. The rate is its name's."""
+
+    takes_argument = True
+
+    def __init__(self, data: Dataset, argument: str) -> None:
+        super().__init__(data, argument)
+        if "{rate}" not in argument and "{percent}" not in argument:
+            raise InputError("put {rate} or {percent} in the path, as in x_percentDel_{rate}.mat")
+        self.pattern, self.data = argument, data
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"data": None}  # workers only draw, and get the views by another way
+
+    def check(self, rate: float, seed: int) -> None:
+        path = self.pattern.replace("{rate}", f"{rate:g}").replace("{percent}", f"{100 * rate:g}")
+        nothing_missing = rate == 0 and not Path(path).exists()
+        masks = self.observed[None] if nothing_missing else read_masks(Path(path), self.data)
+        self.files[f" at {rate:g}"] = masks
+        _mask_of_seed(masks, seed)
+
+    def draw(self, rate: float, seed: int) -> np.ndarray:
+        return _mask_of_seed(self.files[f" at {rate:g}"], seed)
+
+
+def _mask_of_seed(masks: np.ndarray, seed: int) -> np.ndarray:
+    if 1 < len(masks) <= seed:
+        raise InputError(f"it has masks for seeds 0 to {len(masks) - 1}, not for {seed}")
+    return masks[seed % len(masks)]
 
 
 _KINDS: dict[str, type[Mechanism]] = {
@@ -196,7 +226,8 @@ _KINDS: dict[str, type[Mechanism]] = {
     "cohorts": _Cohorts,
     "mar": _OnAnotherView,
     "mnar": _OnOwnValues,
-    "file": FromFile,
+    "file": _FromFile,
+    "folds": _Folds,
 }
 
 
@@ -208,7 +239,7 @@ def make_mechanism(text: str, data: Dataset, folder: Path = Path()) -> Mechanism
         raise InputError(f"unknown mechanism {name!r}; choose from {', '.join(_KINDS)}")
     if argument and not kind.takes_argument:
         raise InputError(f"{name} takes nothing after the colon")
-    return kind(data, str(folder / argument) if kind is FromFile else argument)
+    return kind(data, str(folder / argument) if kind in (_FromFile, _Folds) else argument)
 
 
 def _log_odds(view: View, observed: np.ndarray) -> np.ndarray:

@@ -1,20 +1,21 @@
 """Agreement between clusters and known classes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
-from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
-from sklearn.metrics.cluster import contingency_matrix
+from sklearn.metrics import cluster
 
 from dmvc.errors import InputError
 
 METRICS = ("acc", "nmi", "ari", "purity")
+ALL_METRICS = (*METRICS, "fscore", "precision", "recall", "ami")
 
 
-def score(labels_true: Any, labels_pred: Any) -> dict[str, float]:
-    """Return the ACC, NMI, ARI and purity of a clustering; 1 is perfect.
+def score(labels_true: Any, labels_pred: Any, metrics: Sequence[str] = METRICS) -> dict[str, float]:
+    """Return scores of a clustering, by default ACC, NMI, ARI and purity; 1 is perfect.
 
     Parameters
     ----------
@@ -22,13 +23,17 @@ def score(labels_true: Any, labels_pred: Any) -> dict[str, float]:
         Known classes, as numbers or text. Samples with None or NaN are left out.
     labels_pred : array of shape (n_samples,)
         Clusters. A sample in cluster -1, None or NaN was not placed. It is wrong for ACC and
-        purity, and for NMI and ARI it is alone in a cluster, so it agrees with no other sample.
+        purity, and for the others it is alone in a cluster, so it agrees with no other sample.
+    metrics : list of str
+        Any of `ALL_METRICS`.
 
     Returns
     -------
     dict
         ``acc`` (under the best one-to-one matching of clusters to classes), ``nmi`` (normalised
-        by the arithmetic mean), ``ari`` (a little under 0 when worse than chance) and ``purity``.
+        by the arithmetic mean), ``ari`` (a little under 0 when worse than chance) and ``purity``;
+        ``precision``, ``recall`` and their harmonic mean ``fscore``, over the pairs of samples that
+        share a cluster or a class; and ``ami``, the NMI adjusted for chance.
     """
     classes, clusters = _vector(labels_true), _vector(labels_pred)
     if classes.ndim != 1 or classes.shape != clusters.shape:
@@ -39,23 +44,41 @@ def score(labels_true: Any, labels_pred: Any) -> dict[str, float]:
     known = ~pd.isna(classes)
     if not known.any():
         raise InputError("no sample has a known class, so there is nothing to score")
-    classes, clusters = class_codes(classes[known]), clusters[known]
-    placed = ~pd.isna(clusters)
-    placed[placed] = clusters[placed] != -1
-    clusters = class_codes(clusters)
+    classes, clusters = class_codes(classes[known]), cluster_codes(clusters[known])
+    placed = clusters >= 0
     clusters[~placed] = len(clusters) + np.arange((~placed).sum())
-    table = contingency_matrix(classes[placed], clusters[placed])
-    return {
-        "acc": float(table[linear_sum_assignment(table, maximize=True)].sum() / len(classes)),
-        "nmi": float(normalized_mutual_info_score(classes, clusters)),
-        "ari": float(adjusted_rand_score(classes, clusters)),
-        "purity": float(table.max(axis=0, initial=0).sum() / len(classes)),
+    table = cluster.contingency_matrix(classes[placed], clusters[placed])
+    both, same_cluster = _pairs(table), _pairs(table.sum(axis=0))
+    same_class = _pairs(np.bincount(classes))
+    scores = {
+        "acc": lambda: table[linear_sum_assignment(table, maximize=True)].sum() / len(classes),
+        "nmi": lambda: cluster.normalized_mutual_info_score(classes, clusters),
+        "ari": lambda: cluster.adjusted_rand_score(classes, clusters),
+        "purity": lambda: table.max(axis=0, initial=0).sum() / len(classes),
+        "fscore": lambda: 2 * both / max(same_cluster + same_class, 1),
+        "precision": lambda: both / max(same_cluster, 1),
+        "recall": lambda: both / max(same_class, 1),
+        "ami": lambda: cluster.adjusted_mutual_info_score(classes, clusters),
     }
+    return {name: float(scores[name]()) for name in metrics}
+
+
+def cluster_codes(labels: np.ndarray) -> np.ndarray:
+    """Number the clusters from 0 in order of appearance, with -1 for a sample not placed."""
+    placed = ~pd.isna(labels)
+    placed[placed] = labels[placed] != -1
+    codes = np.full(len(labels), -1)
+    codes[placed] = class_codes(labels[placed])
+    return codes
 
 
 def class_codes(labels: np.ndarray) -> np.ndarray:
     """Number the classes from 0 in order of appearance, with -1 where the class is unknown."""
     return pd.factorize(labels)[0]
+
+
+def _pairs(counts: np.ndarray) -> int:
+    return int(np.sum(counts * (counts - 1)) // 2)
 
 
 def _vector(labels: Any) -> np.ndarray:

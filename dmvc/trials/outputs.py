@@ -10,9 +10,10 @@ import pandas as pd
 
 from dmvc.io.outputs.labels import _as_text, write_table
 from dmvc.runtime.safe_files import write_bytes
-from dmvc.trials.markup import to_latex, to_markdown
+from dmvc.trials.latex import latex_file
+from dmvc.trials.markup import to_markdown
+from dmvc.trials.paper_tables import all_tables
 from dmvc.trials.results import NUMBERS, TrialResults, load_trials, row_of
-from dmvc.trials.tables import all_tables
 
 _FIRST = ["dataset", "method", "rate"]
 
@@ -34,12 +35,13 @@ def write_tables(folder: Path, results: TrialResults) -> None:
         _write(folder / "grid.csv", results.grid)
     if len(results.comparisons):
         _write(folder / "comparisons.csv", results.comparisons)
+    if len(results.ranks):
+        write_table(folder / "ranks.csv", results.ranks)
     if len(results.audit):
         _write(folder / "audit.csv", results.audit)
     tables = list(all_tables(results))
     write_bytes(folder / "tables.md", "\n".join(map(to_markdown, tables)).encode())
-    preamble = "% Needs \\usepackage{booktabs}.\n"
-    write_bytes(folder / "tables.tex", (preamble + "\n".join(map(to_latex, tables))).encode())
+    write_bytes(folder / "tables.tex", latex_file(tables).encode())
 
 
 def _write(path: Path, table: pd.DataFrame) -> None:

@@ -1,6 +1,7 @@
 """Decide which trials run whole in one task, and which need the block solver."""
 
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from dmvc.runtime.executors import DaskExecutor
 from dmvc.runtime.visibility import shared_store, unreachable
 from dmvc.trials.journal import key_of
 from dmvc.trials.methods import uses_blocks
+from dmvc.trials.programs import Imported
 from dmvc.trials.sweep import Sweep, Trial
 from dmvc.trials.trial import Job
 
@@ -22,11 +24,17 @@ if TYPE_CHECKING:
 _COPIES = 3
 
 
-def check_places(sweep: Sweep, client: "Client | None", store: str | None) -> None:
+def check_places(
+    sweep: Sweep, client: "Client | None", store: str | None, skipped: Collection[str]
+) -> None:
     """Refuse workers that cannot build the sweep's methods, and a store that is out of reach."""
     executor = DaskExecutor(client) if client else None
     for name, method in sweep.methods.items():
-        if executor and (problem := executor.require(method.check)):
+        if name in skipped or method.ablation_of in skipped:
+            continue
+        if not executor or isinstance(method, Imported):
+            method.check_here()
+        elif problem := executor.require(method.check_here):
             raise RunError(f"cannot run {name!r}: {problem}. Install it on every worker")
     if store:
         local_folder(store)
@@ -65,10 +73,12 @@ class Placer:
         if case not in self._small:
             self._small[case] = self._is_small(trial)
         if self._small[case]:
-            return Job(trial, method, self.whole)
+            return Job(trial, method, self.whole, details=self.sweep.keeps_details(trial))
         scratch = f"{self.store}/{key_of(trial.identity()).hex()}"
         state = type(self.store)(f"{scratch}/state")  # a default store stays one
-        return Job(trial, method, self.blocks | {"store": state}, scratch)
+        return Job(
+            trial, method, self.blocks | {"store": state}, scratch, self.sweep.keeps_details(trial)
+        )
 
     def _is_small(self, trial: Trial) -> bool:
         labelled, budget = self.sweep.datasets[trial.dataset], self.whole["memory"]

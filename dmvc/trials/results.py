@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dmvc.errors import InputError
 from dmvc.trials import statistics
-from dmvc.trials.journal import key_of, read_manifest, read_records
-from dmvc.trials.metrics import METRICS
+from dmvc.trials.journal import key_of, located_records, trial_files
+from dmvc.trials.manifest import read_manifest
+from dmvc.trials.metrics import ALL_METRICS, METRICS
+from dmvc.trials.packing import unpack
+from dmvc.trials.ranks import mean_ranks
 
-NUMBERS = (*METRICS, "seconds")
+NUMBERS = (*ALL_METRICS, "seconds")
 COLUMNS = (
-    *("dataset", "method", "rate", "seed", *NUMBERS),
+    *("dataset", "method", "rate", "seed", *METRICS, "seconds"),
     *("mechanism", "order", "setting", "mask", "error", "warnings"),
+    *ALL_METRICS[len(METRICS) :],
 )
 
 
@@ -38,6 +44,8 @@ class TrialResults:
     ----------
     trials : DataFrame
         A row per trial. One that failed has no scores, and says why under ``error``.
+    cpu_seconds : Series
+        Each trial's processor time, which depends less than its ``seconds`` on what else ran.
     datasets, methods : dict
         What each name stands for.
     ablations : dict
@@ -46,6 +54,8 @@ class TrialResults:
         For each text in the ``setting`` column, the parameters' values.
     reference : str
         The method that the others are tested against.
+    scores : list of str
+        The scores that the tables and figures show. The first one ranks the methods.
     versions : list of str
         The versions of dmvc that ran the trials.
     complete : bool
@@ -60,14 +70,24 @@ class TrialResults:
         self.reference: str = manifest["reference"]
         self.complete: bool = manifest["complete"]
         self.points: dict[str, dict[str, Any]] = {}
+        self.scores: list[str] = manifest["scores"]
+        self._folder, self._classes = folder.absolute(), manifest["classes"]
         rows, versions = {}, set()
-        for record in read_records(folder):
-            rows[key_of(record)] = row_of(record)
+        for offset, record in located_records(folder):
+            rows[key_of(record)] = (
+                *row_of(record),
+                offset,
+                bool(record.get("files")),
+                record.get("cpu_seconds", np.nan),
+            )
             self.points.setdefault(record["setting"], record["point"])
             versions.add(record["version"])
         self.versions = sorted(versions)
-        table = pd.DataFrame(list(rows.values()), columns=COLUMNS)
+        table = pd.DataFrame(list(rows.values()), columns=[*COLUMNS, "offset", "has_files", "cpu"])
         self.trials = self._sorted(table.astype(dict.fromkeys(("rate", *NUMBERS), float)))
+        self.cpu_seconds = self.trials.pop("cpu").astype(float).rename("cpu_seconds")
+        # Labels stay in the journal until they are asked for.
+        self._offsets, self._has_files = self.trials.pop("offset"), self.trials.pop("has_files")
 
     @cached_property
     def grid(self) -> pd.DataFrame:
@@ -82,12 +102,71 @@ class TrialResults:
     @cached_property
     def comparisons(self) -> pd.DataFrame:
         """Paired Wilcoxon tests of the reference against each method, with Holm's correction."""
-        return statistics.compare(self.trials, self.summary, self.reference)
+        metrics = list(dict.fromkeys([*METRICS, *self.scores]))
+        return statistics.compare(self.trials, self.summary, self.reference, metrics)
 
     @cached_property
     def audit(self) -> pd.DataFrame:
         """The gap between class-sorted and shuffled rows; empty unless the sweep ran both."""
         return statistics.order_gaps(self.trials, self.summary)
+
+    @cached_property
+    def ranks(self) -> pd.DataFrame:
+        """Mean ranks over the data sets, with Friedman's test and the critical difference."""
+        whole = self.summary[~self.summary["method"].isin(self.ablations)]
+        return mean_ranks(whole, self.scores[0])
+
+    @property
+    def drawn_fits(self) -> pd.DataFrame:
+        """The rows of `trials` that kept what the figures of a fit need."""
+        return self.trials[self._has_files.astype(bool) & (self.trials["error"] == "")]
+
+    def labels(self, trial: int) -> np.ndarray:
+        """Return a trial's clusters, in the data's own row order, with -1 for a sample not placed.
+
+        Parameters
+        ----------
+        trial : int
+            A row's index in `trials`.
+        """
+        if "labels" not in (record := self._record(trial)):
+            raise InputError(f"trial {trial} has no labels: it failed, or dmvc 0.1 ran it")
+        return unpack(record["labels"])
+
+    def files(self, trial: int) -> list[Path]:
+        """Return a failed program's log and folder, or the arrays behind the figures of a fit."""
+        return trial_files(self._folder, self._record(trial))
+
+    def rescore(self, function: Callable[[np.ndarray, np.ndarray], float]) -> pd.Series:
+        """Score the saved labels anew, without running any trial.
+
+        Parameters
+        ----------
+        function : callable
+            Called as ``function(classes, clusters)`` on the samples whose class is known.
+
+        Returns
+        -------
+        Series
+            Aligned with `trials`, with NaN where a trial has no labels.
+        """
+        scores = pd.Series(np.nan, self.trials.index)
+        for dataset, rows in self.trials.groupby("dataset").groups.items():
+            classes = unpack(self._classes[dataset]) if dataset in self._classes else None
+            for trial in rows:
+                if classes is not None and (packed := self._record(trial).get("labels")):
+                    scores[trial] = function(classes[classes >= 0], unpack(packed)[classes >= 0])
+        return scores
+
+    def _record(self, trial: int) -> dict[str, Any]:
+        if trial not in self.trials.index:
+            raise InputError(f"there is no trial {trial!r}; give a row's index in .trials")
+        _, record = next(located_records(self._folder, self._offsets[trial]), (0, None))
+        if record is None or key_of(record) != key_of(
+            self.trials.loc[[trial]].to_dict("records")[0]
+        ):
+            raise InputError(f"the sweep in {self._folder} has changed; load it again")
+        return record
 
     def __repr__(self) -> str:
         failed = self.trials["acc"].isna().sum()

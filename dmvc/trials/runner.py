@@ -1,13 +1,15 @@
 """Run a sweep."""
 
 import os
+import shutil
 import tempfile
 import warnings
+import weakref
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
@@ -15,9 +17,11 @@ from dmvc.errors import DataWarning, RunError
 from dmvc.runtime.engine import Progress
 from dmvc.runtime.resources import DefaultStore, open_resources
 from dmvc.runtime.stores import remove_tree
+from dmvc.trials.fields import as_list
 from dmvc.trials.journal import key_of, open_journal, read_records, refuse_earlier_output
 from dmvc.trials.outputs import live_table, write_tables
 from dmvc.trials.placing import Placer, check_places
+from dmvc.trials.programs import Imported
 from dmvc.trials.results import TrialResults, load_trials
 from dmvc.trials.sources import make_sweep
 from dmvc.trials.sweep import Sweep, Trial
@@ -25,6 +29,11 @@ from dmvc.trials.trial import Job
 
 if TYPE_CHECKING:
     from distributed import Client
+
+
+class _Saved(NamedTuple):
+    failed: bool
+    drawn: bool
 
 
 def run_trials(
@@ -48,6 +57,11 @@ def run_trials(
     store: str | None = None,
     n_threads: int | None = None,
     progress: Progress | None = None,
+    scores: Sequence[str] | None = None,
+    audit_rates: Sequence[float] | None = None,
+    time_limit: float | None = None,
+    redo: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
 ) -> TrialResults:
     """Score methods on labelled data from which views are removed, and return the tables.
 
@@ -56,13 +70,14 @@ def run_trials(
     data : Dataset, path, list of paths, or dict of these by name
         Data with labels; or the path of a TOML sweep file, whose fields the keywords replace.
     methods : list, default ["tcgl", "concat-kmeans", "concat-spectral"]
-        Names, import paths, estimator classes or unfitted estimators; or dicts with the key
-        ``method`` and any of ``name``, ``set``, ``grid``, ``ablations``, ``feed``, ``datasets``
-        and ``rates``. The sweep gives each its ``n_clusters`` and ``random_state``.
+        Names, import paths, Python files, functions, estimator classes or unfitted estimators.
+        Or dicts like a sweep file's tables: with the key ``method``, ``command`` or ``import``,
+        and keys such as ``name``, ``set``, ``grid``, ``ablations``, ``feed``, ``datasets`` and
+        ``rates``. The sweep gives each its ``n_clusters`` and ``random_state``.
     rates : list of float, default [0, 0.1, 0.3]
     mechanisms : list of str, default ["random"]
         From ``random``, ``samples``, ``unequal[:FACTOR/...]``, ``cohorts``, ``mar[:VIEW]``,
-        ``mnar`` and ``file:PATH``.
+        ``mnar``, ``file:PATH`` and ``folds[:PATH]``.
     orders : list of str, default ["shuffled"]
         From ``shuffled``, ``sorted`` (by class) and ``given``.
     repeats, seed : int, default 5 and 0
@@ -84,6 +99,14 @@ def run_trials(
         As for the estimators. On a cluster, each small trial is one task.
     progress : callable, optional
         Called with ``(stage, done, total)``.
+    scores : list of str, default ["acc", "nmi", "ari", "purity"]
+        What the tables show, from these and ``fscore``, ``precision``, ``recall`` and ``ami``.
+    audit_rates : list of float, optional
+        Run rows that are sorted by class too, at these rates only.
+    time_limit : float, optional
+        The seconds after which a trial fails, for methods that have no limit of their own.
+    redo, drop : str or list of str
+        Methods whose saved trials are removed, and then run again or not. Both imply `resume`.
 
     Returns
     -------
@@ -97,6 +120,9 @@ def run_trials(
         "repeats": repeats,
         "seed": seed,
         "reference": reference,
+        "scores": scores,
+        "audit_rates": audit_rates,
+        "time_limit": time_limit,
     }
     return run_sweep(
         make_sweep(data, fields, n_clusters, data_dir),
@@ -109,6 +135,8 @@ def run_trials(
         store=store,
         n_threads=n_threads,
         progress=progress,
+        redo=as_list(redo, "redo") if redo else (),
+        drop=as_list(drop, "drop") if drop else (),
     )
 
 
@@ -142,16 +170,22 @@ def run_sweep(
     store: str | None = None,
     n_threads: int | None = None,
     progress: Progress | None = None,
+    redo: Sequence[str] = (),
+    drop: Sequence[str] = (),
 ) -> TrialResults:
     """Run a checked sweep. `run_trials` describes the keywords."""
+    resume = resume or bool(redo or drop)
     with ExitStack() as stack:
-        folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="dmvc-")))
+        folder, temporary = Path(out or tempfile.mkdtemp(prefix="dmvc-")), ExitStack()
+        if not out:
+            stack.enter_context(temporary).callback(shutil.rmtree, folder, ignore_errors=True)
         refuse_earlier_output(folder, resume, overwrite)
         resources = stack.enter_context(open_resources(executor, memory, n_threads))
         client = resources.client
         budget = resources.budget // (resources.threads if client else 1)
-        check_places(sweep, client, store and str(store))
-        journal = stack.enter_context(open_journal(folder, sweep, resume, overwrite))
+        check_places(sweep, client, store and str(store), drop)
+        journal = stack.enter_context(open_journal(folder, sweep, resume, overwrite, redo, drop))
+        sweep = journal.sweep
         work: str = DefaultStore(folder.resolve() / ".work")
         work = f"{str(store).rstrip('/')}/trials-{journal.name}" if store else work
         if not resume:
@@ -162,11 +196,20 @@ def run_sweep(
             blocks={"executor": executor, "memory": memory, "n_threads": n_threads, "resume": True},
             store=work,
         )
-        saved = {key_of(r) for r in read_records(folder) if not (retry_failed and r["error"])}
+        saved = {key_of(r): _Saved(bool(r["error"]), "files" in r) for r in read_records(folder)}
+
+        def is_due(trial: Trial) -> bool:
+            if (before := saved.get(key_of(trial.identity()))) is None:
+                return True
+            if isinstance(sweep.methods[trial.method], Imported):
+                return True  # its file may have come, or changed
+            return (
+                retry_failed if before.failed else sweep.keeps_details(trial) and not before.drawn
+            )
 
         def pending() -> Iterator[Trial]:
             every = (trial for name in sweep.datasets for trial in sweep.trials(name))
-            return (trial for trial in every if key_of(trial.identity()) not in saved)
+            return filter(is_due, every)
 
         total = sum(1 for _ in pending()) if saved else sweep.n_trials
         skipped = f" ({sweep.n_trials - total:,} saved earlier)" if total < sweep.n_trials else ""
@@ -175,14 +218,19 @@ def run_sweep(
         records = closing(_records(pending(), placer, client, journal.name))
         with live_table(folder) as add_row, records as arriving:
             for done, record in enumerate(arriving, 1):
-                journal.add(record)
-                add_row(record)
+                before = saved.get(key_of(record))
+                if not (record["error"] and before and not before.failed):  # a result is never lost
+                    journal.add(record)
+                    add_row(record)
                 tell(stage, done, total)
         remove_tree(work)
         journal.finish()
         results = load_trials(folder)
-        write_tables(folder, results)
-    _warn_of_problems(results)
+        if out:
+            write_tables(folder, results)
+        # The trials' labels are read from the folder, for as long as the results are in use.
+        weakref.finalize(results, temporary.pop_all().close)
+    _warn_of_problems(results, kept=bool(out))
     return results
 
 
@@ -193,6 +241,7 @@ def _records(
     sweep = placer.sweep
     refused: list[dict[str, Any]] = []
     large: list[Job] = []
+    imports: list[Job] = []  # their files are on this host
 
     def small_jobs() -> Iterator[Job]:
         for trial in trials:
@@ -203,28 +252,34 @@ def _records(
                 continue
             if job.scratch:
                 large.append(job)
+            elif isinstance(job.method, Imported):
+                imports.append(job)
             else:
                 yield job
 
+    loaded = lru_cache(1)(lambda name: sweep.datasets[name].loaded())
     if client:
         from dmvc.trials.dispatch import Dispatcher  # Dask's client takes a second to import
 
         yield from Dispatcher(client, sweep.datasets, sweep_id).run(small_jobs())
     else:
-        loaded = lru_cache(1)(lambda name: sweep.datasets[name].loaded())
         yield from (job.run(loaded(job.trial.dataset)) for job in small_jobs())
+    yield from (job.run(loaded(job.trial.dataset)) for job in imports)
+    loaded.cache_clear()
     yield from refused
     for job in large:
         yield job.run(sweep.datasets[job.trial.dataset])
         remove_tree(str(job.scratch))
 
 
-def _warn_of_problems(results: TrialResults) -> None:
+def _warn_of_problems(results: TrialResults, kept: bool) -> None:
     trials, concerns = results.trials, []
     failed = trials[trials["error"] != ""]
     if len(failed):
         first = failed.iloc[0]
         cause = f"{first['method']} on {first['dataset']}: {first['error']}"
+        if kept and (logs := results.files(failed.index[0])):
+            cause += f" (see {logs[0]})"
         if len(failed) == len(trials):
             raise RunError(f"every trial failed; the first was {cause}")
         concerns.append(

@@ -3,7 +3,7 @@
 import inspect
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +11,49 @@ from dmvc.data.dataset import Dataset
 from dmvc.errors import InputError
 from dmvc.io.load import load
 from dmvc.trials.fields import as_list, as_table, only_keys
-from dmvc.trials.sweep import DEFAULTS, Sweep
+from dmvc.trials.sweep import DEFAULTS, Sweep, SweepData
 
 #: A file of one of these kinds is a whole data set; any other is one view.
 _WHOLE = (".mat", ".npz", ".h5mu", ".zarr", ".rda", ".rdata", ".rds")
 _NAMES_A_FILE = ("labels", "mask")
+_PUBLISHED_MASKS = "{dataset}_percentDel_{rate}.mat"
 
 
 def make_sweep(
-    data: Any, fields: Mapping[str, Any], n_clusters: int | None, data_dir: Any
+    data: Any, fields: Mapping[str, Any], n_clusters: int | None, data_dir: Any, more: Sequence = ()
 ) -> Sweep:
-    """Return the sweep over `data`. Fields that are not None replace those of a sweep file."""
+    """Return the sweep over `data`. Fields that are not None replace those of a sweep file.
+
+    `more` are methods to add to the others.
+    """
     written: dict[str, Any] = {}
-    folder = Path()
+    home = Path()
     if is_sweep_file(data):
-        folder, written = Path(data).parent, read_sweep_file(data)
+        home, written = Path(data).parent, read_sweep_file(data)
         data = written.pop("datasets")
-    folder = Path(data_dir) if data_dir else folder
+    folder = Path(data_dir) if data_dir else home
     datasets = {}
     for name, entry in name_datasets(data).items():
-        dataset, own_clusters = _read(name, entry, folder)
-        datasets[name] = dataset, own_clusters if n_clusters is None else n_clusters
+        options = dict(entry) if isinstance(entry, Mapping) else {"path": entry}
+        folds, own_clusters = options.pop("folds", None), options.pop("n_clusters", None)
+        dataset = _read(name, options, folder)
+        if folds:
+            written.setdefault("mechanisms", ["folds"])
+        path = (folder / str(folds or _PUBLISHED_MASKS)).absolute()
+        datasets[name] = SweepData(
+            dataset, own_clusters if n_clusters is None else n_clusters, str(path)
+        )
     given = {name: value for name, value in fields.items() if value is not None}
     if "methods" in given:
         written.pop("reference", None)
-    return Sweep.of(datasets, written | given, Path() if "mechanisms" in given else folder)
+    chosen = written | given
+    if more:
+        chosen["methods"] = [
+            *(as_list(chosen["methods"], "methods") if "methods" in chosen else ()),
+            *more,
+        ]
+    masks_start = Path() if "mechanisms" in given else folder
+    return Sweep.of(datasets, chosen, masks_start, Path() if "methods" in given else home)
 
 
 def is_sweep_file(data: Any) -> bool:
@@ -79,21 +97,22 @@ def name_datasets(data: Any) -> dict[str, Any]:
     return named
 
 
-def _read(name: str, entry: Any, folder: Path) -> tuple[Dataset, int | None]:
-    options = dict(entry) if isinstance(entry, Mapping) else {"path": entry}
-    source, n_clusters = options.pop("path", None), options.pop("n_clusters", None)
+def _read(name: str, options: dict[str, Any], folder: Path) -> Dataset:
+    source = options.pop("path", None)
     if isinstance(source, Dataset) and not options:
-        return source, n_clusters
+        return source
     if not (_is_path(source) or isinstance(source, list | tuple)) or not all(
         map(_is_path, source if isinstance(source, list | tuple) else [source])
     ):
         raise InputError(f"data set {name!r} is not a Dataset, paths, or a table with a 'path'")
     keywords = [p.name for p in inspect.signature(load).parameters.values() if p.name != "paths"]
-    only_keys(as_table(options, name), ("path", "n_clusters", *keywords), f"data set {name!r}")
+    only_keys(
+        as_table(options, name), ("path", "n_clusters", "folds", *keywords), f"data set {name!r}"
+    )
     for key in _NAMES_A_FILE:
         if isinstance(options.get(key), str):
             options[key] = _beside(folder, options[key])
-    return load([_under(folder, path) for path in as_list(source, name)], **options), n_clusters
+    return load([_under(folder, path) for path in as_list(source, name)], **options)
 
 
 def _under(folder: Path, path: str | os.PathLike) -> str:

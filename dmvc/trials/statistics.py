@@ -1,13 +1,13 @@
 """Means, paired tests and the order audit, from a table with a row per trial."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from dmvc.trials.metrics import METRICS
+from dmvc.trials.metrics import ALL_METRICS, METRICS
 
 CONDITION = ["dataset", "mechanism", "order", "rate"]
 ALPHA = 0.05
@@ -19,22 +19,27 @@ _EXACT_PAIRS = 200
 
 def by_setting(trials: pd.DataFrame) -> pd.DataFrame:
     """Return the mean and sample deviation over seeds, for every point of every grid."""
-    spread = {f"{m}_{how}": (m, how) for m in METRICS for how in ("mean", "std")}
+    spread = {f"{m}_{how}": (m, how) for m in ALL_METRICS for how in ("mean", "std")}
+    trials = trials.reindex(columns=trials.columns.union(ALL_METRICS))
+    first = {name: how for name, how in spread.items() if how[0] in METRICS}
     groups = trials.groupby([*CONDITION, "method", "setting"], sort=False)
     table = groups.agg(
         n=("acc", "count"),
         failed=("acc", "size"),
-        **spread,
+        **first,
         seconds_mean=("seconds", "mean"),
         seconds_median=("seconds", "median"),
+        **{name: how for name, how in spread.items() if name not in first},
     )
+    # Trials in format 1 lack the later scores, and a mean over the other seeds would mislead.
+    table.loc[groups["ami"].count() < table["n"], [n for n in spread if n not in first]] = np.nan
     return table.assign(failed=table["failed"] - table["n"]).reset_index()
 
 
 def at_best_setting(grid: pd.DataFrame) -> pd.DataFrame:
     """Keep each method's setting with the highest mean ACC, and mark it if there was a choice.
 
-    All four scores come from that one setting. Settings that finished more seeds go first, or
+    All scores come from that one setting. Settings that finished more seeds go first, or
     one that fails on hard masks would win on the easy ones.
     """
     keys = [*CONDITION, "method"]
@@ -48,16 +53,18 @@ def at_best_setting(grid: pd.DataFrame) -> pd.DataFrame:
     return ranked.drop_duplicates(keys).sort_index().reset_index(drop=True)
 
 
-def compare(trials: pd.DataFrame, summary: pd.DataFrame, reference: str) -> pd.DataFrame:
+def compare(
+    trials: pd.DataFrame, summary: pd.DataFrame, reference: str, metrics: Sequence[str] = METRICS
+) -> pd.DataFrame:
     """Test the reference against each other method: over seeds, and over data sets.
 
     Holm's correction covers all rates and methods of one data set, mechanism, order and score.
     """
     keys = [*CONDITION, "method", "setting"]
-    rows = list(_tests(trials.merge(summary[keys], on=keys), "seed", reference))
-    means = summary.rename(columns={f"{m}_mean": m for m in METRICS})
+    rows = list(_tests(trials.merge(summary[keys], on=keys), "seed", reference, metrics))
+    means = summary.rename(columns={f"{m}_mean": m for m in metrics})
     across = means.assign(pair=means["dataset"], dataset=ACROSS)
-    rows += [row for row in _tests(across, "pair", reference) if row[7] > 1]
+    rows += [row for row in _tests(across, "pair", reference, metrics) if row[7] > 1]
     columns = [*CONDITION, "reference", "method", "metric", "n_pairs", "difference", "p"]
     table = pd.DataFrame(rows, columns=columns).astype({"p": float, "n_pairs": int})
     family = table.groupby(["dataset", "mechanism", "order", "metric"], sort=False)["p"]
@@ -95,16 +102,20 @@ def holm(p_values: Any) -> np.ndarray:
     return np.minimum(stepped, 1)[np.argsort(order)]
 
 
-def order_gaps(trials: pd.DataFrame, summary: pd.DataFrame) -> pd.DataFrame:
+def order_gaps(trials: pd.DataFrame, summary: pd.DataFrame, pooled: bool = False) -> pd.DataFrame:
     """Pair each trial on class-sorted rows with its twin on shuffled rows, and judge the gap.
 
     A method with a grid is judged at its best setting on sorted rows: the one a paper would print.
+    With `pooled`, each method has one verdict per mechanism, from the pairs of all sets and rates.
     """
     keys = ["dataset", "mechanism", "rate", "method", "setting"]
     picked = summary.loc[summary["order"] == "sorted", [*keys, "label_tuned"]]
     done = trials.dropna(subset="acc").merge(picked, on=keys)
     sides = [done[done["order"] == order] for order in ("sorted", "shuffled")]
     twins = sides[0].merge(sides[1], on=[*keys, "label_tuned", "seed"], suffixes=("", "_shuffled"))
+    if pooled:
+        keys = ["mechanism", "method"]
+        twins["label_tuned"] = twins.groupby(keys)["label_tuned"].transform("any")
     rows = []
     for case, pairs in twins.groupby([*keys, "label_tuned"], sort=False):
         gaps = (pairs["acc"] - pairs["acc_shuffled"]).to_numpy()
@@ -124,12 +135,14 @@ def _verdict(gap: float, half_width: float) -> str:
     return "inconclusive"
 
 
-def _tests(table: pd.DataFrame, pair: str, reference: str) -> Iterator[tuple[Any, ...]]:
+def _tests(
+    table: pd.DataFrame, pair: str, reference: str, metrics: Sequence[str]
+) -> Iterator[tuple[Any, ...]]:
     done = table.dropna(subset="acc")
-    ours = done.loc[done["method"] == reference, [*CONDITION, pair, *METRICS]]
+    ours = done.loc[done["method"] == reference, [*CONDITION, pair, *metrics]]
     rivals = done[done["method"] != reference]
     pairs = rivals.merge(ours, on=[*CONDITION, pair], suffixes=("", "_reference"))
     for (*condition, method), group in pairs.groupby([*CONDITION, "method"], sort=False):
-        for metric in METRICS:
-            lead = (group[f"{metric}_reference"] - group[metric]).to_numpy()
-            yield *condition, reference, method, metric, len(lead), lead.mean(), wilcoxon(lead)
+        for metric in metrics:
+            if len(lead := (group[f"{metric}_reference"] - group[metric]).dropna().to_numpy()):
+                yield *condition, reference, method, metric, len(lead), lead.mean(), wilcoxon(lead)

@@ -3,16 +3,19 @@
 import itertools
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError
+from dmvc.trials.exchange import file_stem
 from dmvc.trials.fields import as_count, as_list, as_rates
 from dmvc.trials.labelled import ORDERS, LabelledDataset, mask_digest
-from dmvc.trials.mechanisms import FromFile, make_mechanism
-from dmvc.trials.methods import Method, parse_methods
+from dmvc.trials.mechanisms import make_mechanism
+from dmvc.trials.method_tables import as_seconds, parse_methods
+from dmvc.trials.methods import Method
+from dmvc.trials.metrics import ALL_METRICS
 
 DEFAULTS: dict[str, Any] = {
     "methods": ["tcgl", "concat-kmeans", "concat-spectral"],
@@ -22,8 +25,19 @@ DEFAULTS: dict[str, Any] = {
     "repeats": 5,
     "seed": 0,
     "reference": None,
+    "scores": None,
+    "audit_rates": None,
+    "time_limit": None,
 }
 MAX_TRIALS = 10**7
+
+
+class SweepData(NamedTuple):
+    """A data set as a sweep names it."""
+
+    data: Dataset
+    n_clusters: int | None
+    folds: str  # the path of its published masks, with {rate}
 
 
 class Trial(NamedTuple):
@@ -42,6 +56,12 @@ class Trial(NamedTuple):
         """The point of the grid, as text."""
         return setting_text(self.point)
 
+    @property
+    def case(self) -> str:
+        """What the trial shares with other methods' trials, as the start of a file's name."""
+        rate, seed = f"{self.rate:g}", f"seed{self.seed}"
+        return file_stem(self.dataset, self.mechanism, rate, self.order, seed)
+
     def identity(self) -> dict[str, Any]:
         """Return the fields that name the trial in the results."""
         return self._asdict() | {"setting": self.setting, "point": _plain(self.point)}
@@ -56,20 +76,22 @@ class Sweep:
     rates: list[float]
     orders: list[str]
     seeds: range
-    reference: str
+    reference: str | None
+    scores: list[str] | None
+    audit_rates: list[float] | None
 
     @classmethod
     def of(
         cls,
-        datasets: Mapping[str, tuple[Dataset, int | None]],
+        datasets: Mapping[str, SweepData],
         fields: Mapping[str, Any],
         folder: Path = Path(),
+        code_folder: Path = Path(),
     ) -> "Sweep":
-        """Check a sweep over named data sets, each with its number of clusters or None."""
+        """Check a sweep over named data sets. Masks start at `folder`, methods at `code_folder`."""
         fields = DEFAULTS | dict(fields)
-        methods = _checked_methods(fields["methods"], list(datasets))
-        reference = fields["reference"] or next(iter(methods))
-        if reference not in list(methods):
+        methods = _checked_methods(fields, list(datasets), code_folder)
+        if (reference := fields["reference"] or None) and reference not in list(methods):
             raise InputError(f"the reference {reference!r} is not among {', '.join(methods)}")
         for order in (orders := as_list(fields["orders"], "orders")):
             if order not in ORDERS:
@@ -77,9 +99,13 @@ class Sweep:
         first = as_count(fields["seed"], "seed", 0)
         seeds = range(first, first + as_count(fields["repeats"], "repeats", 1))
         texts = [str(text) for text in as_list(fields["mechanisms"], "mechanisms")]
-        sweep = cls({}, methods, as_rates(fields["rates"]), orders, seeds, reference)
-        for name, (data, n_clusters) in datasets.items():
-            sweep._add(name, data, n_clusters, texts, folder)
+        audited = None if fields["audit_rates"] is None else as_rates(fields["audit_rates"])
+        if audited is not None:
+            orders = list(dict.fromkeys([*orders, "shuffled", "sorted"]))
+        rates, scores = as_rates(fields["rates"]), _checked_scores(fields["scores"])
+        sweep = cls({}, methods, rates, orders, seeds, reference, scores, audited)
+        for name, entry in datasets.items():
+            sweep._add(name, entry, texts, folder)
         if sweep.n_trials > MAX_TRIALS:
             raise InputError(
                 f"the sweep has {sweep.n_trials:,} trials; the limit is {MAX_TRIALS:,}"
@@ -88,23 +114,24 @@ class Sweep:
 
     def trials(self, dataset: str) -> Iterator[Trial]:
         """Yield a data set's trials, seed by seed, so that a part of them is a fair comparison."""
-        labelled = self.datasets[dataset]
-        cases = list(itertools.product(labelled.mechanisms, self.orders, self._methods_on(dataset)))
+        data, cases = self.datasets[dataset].data, list(self._cases(dataset))
         for seed in self.seeds:
-            for text, order, method in cases:
-                for rate in labelled.mechanisms[text].rates(method.rates or self.rates):
-                    for point in method.settings(labelled.data):
-                        yield Trial(dataset, text, order, rate, method.name, point, seed)
+            for text, order, rate, method in cases:
+                for point in method.settings(data):
+                    yield Trial(dataset, text, order, rate, method.name, point, seed)
 
     @property
     def n_trials(self) -> int:
         """The number of trials."""
-        return sum(
-            len(mechanism.rates(method.rates or self.rates)) * method.n_settings(labelled.data)
+        return len(self.seeds) * sum(
+            method.n_settings(labelled.data)
             for name, labelled in self.datasets.items()
-            for mechanism in labelled.mechanisms.values()
-            for method in self._methods_on(name)
-        ) * (len(self.orders) * len(self.seeds))
+            for *_, method in self._cases(name)
+        )
+
+    def keeps_details(self, trial: Trial) -> bool:
+        """Tell whether this is the trial from which a method's fit at some rate is drawn."""
+        return self.methods[trial.method].figures and trial.seed == self.seeds[0]
 
     def definitions(self) -> dict[str, dict[str, Any]]:
         """Return what each name means, which a resumed sweep must not change."""
@@ -112,19 +139,27 @@ class Sweep:
             "datasets": {name: labelled.definition() for name, labelled in self.datasets.items()},
             "methods": {name: method.definition() for name, method in self.methods.items()},
             "mask_files": {
-                f"{text} on {name}": mask_digest(mechanism.masks)
+                f"{text}{part} on {name}": mask_digest(masks)
                 for name, labelled in self.datasets.items()
                 for text, mechanism in labelled.mechanisms.items()
-                if isinstance(mechanism, FromFile)
+                for part, masks in mechanism.files.items()
             },
         }
+
+    def _cases(self, dataset: str) -> Iterator[tuple[str, str, float, Method]]:
+        mechanisms = self.datasets[dataset].mechanisms
+        for text, order, method in itertools.product(
+            mechanisms, self.orders, self._methods_on(dataset)
+        ):
+            for rate in mechanisms[text].rates(method.rates or self.rates):
+                if order != "sorted" or self.audit_rates is None or rate in self.audit_rates:
+                    yield text, order, rate, method
 
     def _methods_on(self, dataset: str) -> list[Method]:
         return [m for m in self.methods.values() if m.datasets is None or dataset in m.datasets]
 
-    def _add(
-        self, name: str, data: Dataset, n_clusters: int | None, texts: list[str], folder: Path
-    ) -> None:
+    def _add(self, name: str, entry: SweepData, texts: list[str], folder: Path) -> None:
+        data, n_clusters, folds = entry
         rates = sorted({rate for m in self._methods_on(name) for rate in m.rates or self.rates})
         where = f"data set {name!r}"
         try:
@@ -133,7 +168,9 @@ class Sweep:
             self.datasets[name] = labelled = LabelledDataset.of(data, n_clusters, {})
             for text in texts:
                 where = f"data set {name!r}, mechanism {text}"
-                labelled.mechanisms[text] = mechanism = make_mechanism(text, data, folder)
+                own = f"folds:{folds}" if text.lower() == "folds" else text
+                mechanism = make_mechanism(own.replace("{dataset}", name), data, folder)
+                labelled.mechanisms[text] = mechanism
                 for rate in mechanism.rates(rates):
                     mechanism.check(rate, self.seeds[-1])
         except InputError as error:
@@ -161,9 +198,22 @@ def _plain(point: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v if isinstance(v, int | float | str) else str(v) for k, v in point.items()}
 
 
-def _checked_methods(entries: Any, datasets: list[str]) -> dict[str, Method]:
+def _checked_scores(value: Any) -> list[str] | None:
+    if value is None:
+        return None
+    for name in (scores := as_list([str(s).lower() for s in as_list(value, "scores")], "scores")):
+        if name not in ALL_METRICS:
+            raise InputError(f"a score is one of {', '.join(ALL_METRICS)}, not {name!r}")
+    return scores
+
+
+def _checked_methods(
+    fields: Mapping[str, Any], datasets: list[str], folder: Path
+) -> dict[str, Method]:
     methods: dict[str, Method] = {}
-    for method in itertools.chain(*map(parse_methods, as_list(entries, "methods"))):
+    entries, limit = as_list(fields["methods"], "methods"), as_seconds(fields["time_limit"])
+    for parsed in itertools.chain(*(parse_methods(entry, folder) for entry in entries)):
+        method = replace(parsed, time_limit=parsed.time_limit or limit)
         if methods.setdefault(method.name, method) is not method:
             raise InputError(f"two methods are called {method.name!r}; give one another name")
         for name in method.datasets or []:

@@ -1,18 +1,25 @@
-"""A sweep's tables as a paper prints them. `markup` and the HTML report render them."""
+"""A sweep's tables with a row for each rate and method, which suit a terminal and a page."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dmvc.trials.metrics import METRICS
 from dmvc.trials.results import TrialResults
-from dmvc.trials.statistics import ACROSS, ALPHA, AUDIT_LEVEL
+from dmvc.trials.statistics import ACROSS, ALPHA, AUDIT_LEVEL, CONDITION
 
 METRIC_NAMES = {"acc": "ACC", "nmi": "NMI", "ari": "ARI", "purity": "Purity"}
+SCORE_NAMES = METRIC_NAMES | {
+    "fscore": "F-score",
+    "precision": "Precision",
+    "recall": "Recall",
+    "ami": "AMI",
+}
 TUNED, BELOW, ABOVE, FAILED = "†", "▼", "▲", "‡"
+ABSENT = "-"
 _ORDERS = {
     "shuffled": "shuffled rows",
     "sorted": "rows sorted by class",
@@ -28,6 +35,10 @@ class Strong(str):
     """A cell to print in bold."""
 
 
+class Second(str):
+    """The second best of a column."""
+
+
 @dataclass
 class Table:
     """Cells of plain text. The first `n_labels` columns are names, and the rest figures."""
@@ -37,6 +48,10 @@ class Table:
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = field(default_factory=list)
     n_labels: int = 1
+    #: Headings above those of the figures, each with the number of columns that it covers.
+    spans: Sequence[tuple[str, int]] = ()
+    #: What to call the table in a cross-reference.
+    label: str = ""
 
     @cached_property
     def group_starts(self) -> set[int]:
@@ -51,57 +66,50 @@ def condition_title(mechanism: Hashable, order: Hashable) -> str:
     return f"{mechanism} masks, {_ORDERS[str(order)]}"
 
 
-def all_tables(results: TrialResults) -> Iterator[Table]:
-    """Yield every table of a sweep."""
-    yield from score_tables(results)
-    yield from overall_tables(results)
-    yield from tuning_tables(results)
-    yield from audit_tables(results)
-
-
-def score_tables(results: TrialResults, metrics: Sequence[str] = METRICS) -> Iterator[Table]:
-    """Yield a table per data set, mechanism and order, with a row for each rate and method."""
-    tests = _significant(results)
-    for (dataset, mechanism, order), part in results.summary.groupby(
-        ["dataset", "mechanism", "order"], sort=False
-    ):
-        rows = []
-        for rate, group in part.groupby("rate"):
-            for row in group.to_dict("records"):
-                cells = [f"{rate:g}", _method_label(row), str(row["n"])]
-                for metric in metrics:
-                    mark = tests.get((dataset, mechanism, order, rate, row["method"], metric), "")
-                    cells.append(_score_cell(row, metric, group, mark))
-                rows.append(cells)
-        header = ["Rate", "Method", "Seeds", *(METRIC_NAMES[m] for m in metrics)]
+def score_tables(results: TrialResults) -> Iterator[Table]:
+    """Yield a table per data set, mechanism and order."""
+    marks = significance_marks(results)
+    for case, part in results.summary.groupby(["dataset", "mechanism", "order"], sort=False):
         notes = ["Per cent, as mean ± deviation over seeds; the highest at each rate is bold."]
-        notes += _notes(results, part, dataset)
-        yield Table(f"{dataset}: {condition_title(mechanism, order)}", header, rows, notes, 2)
+        notes += notes_on(results, part)
+        rows = _rows(part, results.scores, marks)
+        header = ["Rate", "Method", "Seeds", *(SCORE_NAMES[m] for m in results.scores)]
+        yield Table(f"{case[0]}: {condition_title(*case[1:])}", header, rows, notes, 2)
 
 
 def overall_tables(results: TrialResults) -> Iterator[Table]:
-    """Yield the means over data sets, for methods that have a score on all of those at a rate."""
-    tests = _significant(results)
-    for (mechanism, order), part in results.summary.groupby(["mechanism", "order"], sort=False):
-        rows, shown = [], []
-        for rate, group in part.dropna(subset="acc_mean").groupby("rate"):
-            n_sets = group["dataset"].nunique()
-            group = group[group.groupby("method")["dataset"].transform("size") == n_sets]
-            if n_sets < 2 or group.empty:
-                continue
-            shown.append(group)
-            how = {f"{m}_mean": "mean" for m in METRICS} | {"label_tuned": "any", "failed": "sum"}
-            means = group.groupby("method", sort=False).agg(how).reset_index()
-            for row in means.to_dict("records"):
-                key = (ACROSS, mechanism, order, rate, row["method"])
-                cells = [_score_cell(row, m, means, tests.get((*key, m), "")) for m in METRICS]
-                rows.append([f"{rate:g}", _method_label(row), str(n_sets), *cells])
-        if rows:
-            header = ["Rate", "Method", "Sets", *METRIC_NAMES.values()]
-            notes = ["Per cent. A method is listed where it has a score on every set."]
-            notes += _notes(results, pd.concat(shown), ACROSS)
-            title = f"Mean over data sets: {condition_title(mechanism, order)}"
-            yield Table(title, header, rows, notes, 2)
+    """Yield the means over data sets."""
+    marks = significance_marks(results)
+    for case, part in overall_means(results).groupby(["mechanism", "order"], sort=False):
+        header = ["Rate", "Method", "Sets", *(SCORE_NAMES[m] for m in results.scores)]
+        notes = ["Per cent. A method is listed where it has a score on every set."]
+        title, rows = (
+            f"Mean over data sets: {condition_title(*case)}",
+            _rows(part, results.scores, marks),
+        )
+        yield Table(title, header, rows, notes + notes_on(results, part), 2)
+
+
+def overall_means(results: TrialResults) -> pd.DataFrame:
+    """Return rows like the summary's, for methods that have a score on all data sets at a rate."""
+    case = ["mechanism", "order", "rate"]
+    scored = results.summary.dropna(subset="acc_mean")
+    n_sets = scored.groupby(case)["dataset"].transform("nunique")
+    own = scored.groupby([*case, "method"])["dataset"].transform("size")
+    how: dict[str, Any] = {f"{m}_mean": lambda x: x.mean(skipna=False) for m in SCORE_NAMES}
+    how |= {"n": "size", "label_tuned": "any", "failed": "sum"}
+    means = scored[(own == n_sets) & (n_sets > 1)].groupby([*case, "method"], sort=False).agg(how)
+    return means.reset_index().assign(dataset=ACROSS)
+
+
+def _rows(part: pd.DataFrame, metrics: Sequence[str], marks: dict[tuple, str]) -> list[list[str]]:
+    rows = []
+    for rate, group in part.groupby("rate"):
+        columns = [score_cells(group, metric, marks) for metric in metrics]
+        for row in group.to_dict("records"):
+            cells = (column[row["method"]] for column in columns)
+            rows.append([f"{rate:g}", method_label(row), str(row["n"]), *cells])
+    return rows
 
 
 def tuning_tables(results: TrialResults) -> Iterator[Table]:
@@ -119,7 +127,7 @@ def tuning_tables(results: TrialResults) -> Iterator[Table]:
         header = ["Data set", "Method", "Rate", "Best setting", "Tried", "Best ACC", "Median ACC"]
         notes = ["Without labels, expect nearer the median of the settings than the best."]
         title = f"Settings chosen with the labels: {condition_title(mechanism, order)}"
-        yield Table(title, header, rows, notes, 4)
+        yield Table(title, header, rows, notes, 4, label=f"tuning-{mechanism}-{order}")
 
 
 def audit_tables(results: TrialResults) -> Iterator[Table]:
@@ -127,7 +135,7 @@ def audit_tables(results: TrialResults) -> Iterator[Table]:
     for mechanism, part in results.audit.groupby("mechanism", sort=False):
         rows = [
             [
-                *(row["dataset"], _method_label(row), f"{row['rate']:g}"),
+                *(row["dataset"], method_label(row), f"{row['rate']:g}"),
                 *(percent(row["acc_sorted"]), percent(row["acc_shuffled"]), percent(row["gap"])),
                 f"{percent(row['gap_low'])} to {percent(row['gap_high'])}"
                 if row["n_pairs"] > 1
@@ -146,7 +154,9 @@ def audit_tables(results: TrialResults) -> Iterator[Table]:
             notes.append("Inconclusive: the scores vary too much to tell. Run more repeats.")
         if part["label_tuned"].any():
             notes.append(f"{TUNED} At the setting that the labels chose on sorted rows.")
-        yield Table(f"Order audit: {mechanism} masks", header, rows, notes, 2)
+        yield Table(
+            f"Order audit: {mechanism} masks", header, rows, notes, 2, label=f"audit-{mechanism}"
+        )
 
 
 def percent(value: float) -> str:
@@ -154,20 +164,38 @@ def percent(value: float) -> str:
     return f"{100 * value:z.2f}"
 
 
-def _method_label(row: dict) -> str:
-    return row["method"] + TUNED * row["label_tuned"] + FAILED * bool(row.get("failed"))
+def method_label(row: Mapping) -> str:
+    """Return a method's name, marked if the labels tuned it or some of its trials failed."""
+    return row["method"] + TUNED * bool(row["label_tuned"]) + FAILED * bool(row.get("failed"))
 
 
-def _score_cell(row: dict, metric: str, rivals: pd.DataFrame, mark: str) -> str:
-    mean, deviation = row[f"{metric}_mean"], row.get(f"{metric}_std", np.nan)
-    if np.isnan(mean):
-        return "failed"
-    text = percent(mean) + ("" if np.isnan(deviation) else f" ± {percent(deviation)}") + mark
-    is_best = len(rivals) > 1 and percent(mean) == percent(rivals[f"{metric}_mean"].max())
-    return Strong(text) if is_best else text
+def score_cells(rivals: pd.DataFrame, metric: str, marks: dict[tuple, str]) -> dict[str, str]:
+    """Return each method's score in one case as text, with the best and second best marked."""
+    texts, means = {}, {}
+    for row in rivals.to_dict("records"):
+        method, mean, spread = (
+            row["method"],
+            row[f"{metric}_mean"],
+            row.get(f"{metric}_std", np.nan),
+        )
+        if np.isnan(mean):
+            texts[method] = ABSENT if row["n"] else "failed"
+            continue
+        mark = marks.get((*(row[key] for key in CONDITION), method, metric), "")
+        texts[method] = percent(mean) + f" ± {percent(spread)}" * (not np.isnan(spread)) + mark
+        means[method] = float(percent(mean))
+    return ranked(texts, means)
 
 
-def _significant(results: TrialResults) -> dict[tuple, str]:
+def ranked(texts: dict[str, str], values: dict[str, float]) -> dict[str, str]:
+    """Mark the texts of the highest and the second highest value, if there is a contest."""
+    places = dict(zip(sorted(set(values.values()), reverse=True), (Strong, Second), strict=False))
+    kinds = {name: places.get(value, str) for name, value in values.items() if len(texts) > 1}
+    return {name: kinds.get(name, str)(text) for name, text in texts.items()}
+
+
+def significance_marks(results: TrialResults) -> dict[tuple, str]:
+    """Return the mark of each score that differs significantly from the reference's."""
     found = results.comparisons[results.comparisons["significant"]]
     keys = found[["dataset", "mechanism", "order", "rate", "method", "metric"]].itertuples(False)
     return {
@@ -176,8 +204,9 @@ def _significant(results: TrialResults) -> dict[tuple, str]:
     }
 
 
-def _notes(results: TrialResults, part: pd.DataFrame, dataset: Hashable) -> list[str]:
-    mechanism, order = part["mechanism"].iloc[0], part["order"].iloc[0]
+def notes_on(results: TrialResults, part: pd.DataFrame, tested: bool = True) -> list[str]:
+    """Explain the marks in a table of one data set, mechanism and order."""
+    dataset, mechanism, order = part[["dataset", "mechanism", "order"]].iloc[0]
     notes = [_ORDER_NOTES[order]] if order in _ORDER_NOTES else []
     if part["label_tuned"].any():
         notes.append(f"{TUNED} The best of several settings or views, chosen with the labels.")
@@ -186,7 +215,7 @@ def _notes(results: TrialResults, part: pd.DataFrame, dataset: Hashable) -> list
     tests = results.comparisons
     tests = tests[(tests["dataset"] == dataset) & (tests["mechanism"] == mechanism)]
     tests = tests[tests["order"] == order]
-    if tests.empty:
+    if tests.empty or not tested:
         return notes
     pairs = "data sets" if dataset == ACROSS else "seeds"
     if tests["p_floor"].min() < ALPHA:
@@ -195,6 +224,6 @@ def _notes(results: TrialResults, part: pd.DataFrame, dataset: Hashable) -> list
             f"Holm-corrected p under {ALPHA})."
         )
     else:
-        needed = int(np.log2(len(tests) / len(METRICS) / ALPHA)) + 2
+        needed = int(np.log2(len(tests) / tests["metric"].nunique() / ALPHA)) + 2
         notes.append(f"No difference can be significant with so few {pairs}: it takes {needed}.")
     return notes

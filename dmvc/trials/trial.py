@@ -1,9 +1,8 @@
 """Run one trial: mask, order the rows, fit, score."""
 
 import threading
-import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,11 +13,13 @@ from threadpoolctl import threadpool_limits
 from dmvc import __version__
 from dmvc.errors import RunError
 from dmvc.trials.labelled import LabelledDataset, mask_digest
-from dmvc.trials.methods import Method, takes_datasets, uses_blocks
-from dmvc.trials.metrics import score
-from dmvc.trials.reorder import reordered
+from dmvc.trials.methods import Method, TrialInput
+from dmvc.trials.metrics import ALL_METRICS, cluster_codes, score
+from dmvc.trials.packing import pack
+from dmvc.trials.programs import ProgramError
 from dmvc.trials.sweep import Trial
 
+DETAILS = "details.npz"
 _MESSAGE_CHARACTERS = 500
 _WARNINGS_KEPT = 5
 
@@ -31,13 +32,18 @@ class Job:
     method: Method
     placement: dict[str, Any] = field(default_factory=dict)  # for a block solver
     scratch: str | None = None  # where views that are not in memory get reordered
+    details: bool = False  # whether to keep what the figures of a fit need
 
-    def run(self, labelled: LabelledDataset) -> dict[str, Any]:
+    def run(
+        self, labelled: LabelledDataset, cancelled: Callable[[], bool] = bool
+    ) -> dict[str, Any]:
         """Return the trial's record. A failure of the method is a record too."""
         record = self.record()
         with _ISOLATION.trial() as caught:
             try:
-                self._measure(labelled, record)
+                self._measure(labelled, record, caught, cancelled)
+            except ProgramError as error:
+                record |= self.record(str(error)) | {"files": error.files}
             except (Exception, SystemExit) as error:
                 if self.scratch and isinstance(error, RunError):
                     raise  # the cluster or the store failed, so every later trial would
@@ -50,51 +56,46 @@ class Job:
         text = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
         return self.trial.identity() | {"error": _one_line(text), "version": __version__}
 
-    def _measure(self, labelled: LabelledDataset, record: dict[str, Any]) -> None:
+    def _measure(
+        self,
+        labelled: LabelledDataset,
+        record: dict[str, Any],
+        caught: list[str],
+        cancelled: Callable[[], bool],
+    ) -> None:
         trial = self.trial
-        estimator = self.method.build(labelled.n_clusters, trial.seed, trial.point)
-        if uses_blocks(estimator):
-            estimator.set_params(**self.placement)
         # The mask comes before the order, so that a sample loses the same views in every order.
         mask = labelled.mechanisms[trial.mechanism].draw(trial.rate, trial.seed)
         record["mask"] = mask_digest(mask)
         rows = labelled.rows(trial.order, trial.seed)
-        views = [
-            reordered(view, rows, self.scratch and f"{self.scratch}/view{v}")
-            for v, view in enumerate(labelled.data.views)
-        ]
-        batches = None if labelled.data.batches is None else labelled.data.batches[rows]
-        data = labelled.data.replace(views=views, mask=mask[rows], batches=batches)
-        inputs = self.method.inputs(estimator, data)
-        with ExitStack() as stack:
-            if not takes_datasets(estimator):
-                stack.enter_context(_global_seed(trial.seed))
-            start = time.perf_counter()
-            labels = _fit(estimator, inputs)
-            seconds = time.perf_counter() - start
-        record |= score(labelled.classes[rows], np.asarray(labels)) | {"seconds": round(seconds, 4)}
+        data, classes = labelled.masked(mask, rows, self.scratch), labelled.classes[rows]
+        fit = self.method.fit(
+            TrialInput(
+                data,
+                labelled.n_clusters,
+                trial.seed,
+                trial.point,
+                trial.case,
+                self.placement,
+                cancelled,
+            )
+        )
+        record |= score(classes, labels := np.asarray(fit.labels), ALL_METRICS)
+        times = {"seconds": fit.seconds, "cpu_seconds": fit.cpu_seconds}
+        record |= {name: round(value, 4) for name, value in times.items() if value is not None}
+        record["labels"] = pack(cluster_codes(labels[np.argsort(rows)]))
+        if self.details:
+            from dmvc.trials.details import details_of
 
-
-def _fit(estimator: Any, inputs: Any) -> Any:
-    if hasattr(estimator, "fit_predict"):
-        return estimator.fit_predict(inputs)
-    estimator.fit(inputs)
-    return estimator.labels_ if hasattr(estimator, "labels_") else estimator.predict(inputs)
-
-
-_GLOBAL_GENERATOR = threading.RLock()
-
-
-@contextmanager
-def _global_seed(seed: int) -> Iterator[None]:
-    """Seed NumPy's global generator, which other libraries may use whatever their own seed."""
-    with _GLOBAL_GENERATOR:
-        state = np.random.get_state()  # noqa: NPY002
-        np.random.seed(seed)  # noqa: NPY002
-        try:
-            yield
-        finally:
-            np.random.set_state(state)  # noqa: NPY002
+            own = list(caught)  # the warnings of fits that are cut short are not this trial's
+            record["files"] = {}
+            try:
+                if self.scratch:
+                    raise RunError("the trial is too large for one worker")
+                record["files"][DETAILS] = details_of(fit.estimator, data, classes)
+            except Exception as error:
+                own.append(_one_line(f"no figures of this fit: {error}"))
+            caught[:] = own
 
 
 class _Isolation:

@@ -145,7 +145,7 @@ def test_an_unfinished_sweep_says_so(tmp_path, blank_figures):
 def test_folders_that_cannot_be_reported_on(tmp_path):
     with pytest.raises(dmvc.InputError, match="neither"):
         dmvc.write_report(tmp_path)
-    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 2}))
+    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(dmvc.InputError, match="newer dmvc"):
         dmvc.write_report(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["sweep.json"]

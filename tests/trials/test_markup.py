@@ -2,7 +2,8 @@ import pandas as pd
 from markdown_it import MarkdownIt
 
 import dmvc
-from dmvc.trials.markup import to_latex, to_markdown
+from dmvc.trials.latex import to_latex
+from dmvc.trials.markup import to_markdown
 from dmvc.trials.tables import Strong, Table, score_tables
 from tests.trials.toys import Scripted, Slices, blobs
 
@@ -18,7 +19,7 @@ def test_names_stay_text_in_markdown():
 
 def test_names_stay_text_in_latex():
     latex = to_latex(Table("t", ["name", "x"], [[r"[a_b] & \input{x} 5%", Strong("1 ± 2")]]))
-    assert r"{[}a\_b] \& \textbackslash{}input\{x\} 5\% & \textbf{1 $\pm$ 2} \\" in latex
+    assert r"{[}a\_b] \& \textbackslash{}input\{x\} 5\% & \textbf{1}{\tiny$\pm$2} \\" in latex
 
 
 def test_long_latex_tables_are_split_and_lose_no_row():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from dmvc import InputError
-from dmvc.trials.metrics import score
+from dmvc.trials.metrics import ALL_METRICS, score
 
 
 def test_renamed_clusters_are_perfect():
@@ -17,6 +17,21 @@ def test_acc_is_the_best_of_all_matchings(seed):
     classes, clusters = np.random.default_rng(seed).integers(4, size=(2, 30))
     best = max(np.mean(np.array(p)[clusters] == classes) for p in itertools.permutations(range(4)))
     assert score(classes, clusters)["acc"] == pytest.approx(best)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pairwise_scores_match_counting_the_pairs(seed):
+    classes, clusters = np.random.default_rng(seed).integers([[0], [-1]], 3, size=(2, 30))
+    i, j = np.triu_indices(30, 1)
+    true, found = classes[i] == classes[j], (clusters[i] == clusters[j]) & (clusters[i] >= 0)
+    p, r = true[found].mean(), found[true].mean()
+    scores = score(classes, clusters, ["precision", "recall", "fscore"])
+    assert list(scores.values()) == pytest.approx([p, r, 2 * p * r / (p + r)])
+
+
+def test_ami_is_near_zero_by_chance_where_nmi_is_not():
+    scores = score(*np.random.default_rng(0).integers(20, size=(2, 100)), ALL_METRICS)
+    assert abs(scores["ami"]) < 0.05 < 0.4 < scores["nmi"]
 
 
 def test_a_split_class_costs_acc_but_not_purity():

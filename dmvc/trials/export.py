@@ -1,0 +1,91 @@
+"""Write a sweep's inputs, for a method that runs somewhere else."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dmvc.errors import InputError
+from dmvc.io.outputs.labels import write_table
+from dmvc.runtime.safe_files import atomic_file
+from dmvc.trials.exchange import Layout, input_digest
+from dmvc.trials.feeds import fed
+from dmvc.trials.labelled import mask_digest
+from dmvc.trials.manifest import MANIFEST
+from dmvc.trials.sources import make_sweep
+from dmvc.trials.sweep import Sweep
+
+INDEX = "inputs.csv"
+
+
+def export_trials(
+    data: Any,
+    out: str | os.PathLike,
+    *,
+    rates: Sequence[float] | None = None,
+    mechanisms: Sequence[str] | None = None,
+    orders: Sequence[str] | None = None,
+    repeats: int | None = None,
+    seed: int | None = None,
+    n_clusters: int | None = None,
+    data_dir: str | os.PathLike | None = None,
+    format: str = "mat",
+    samples: str = "rows",
+    missing: str = "nan",
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Write a file for each data set, mask and row order of a sweep, without the classes.
+
+    Labels that come back under the same names join the sweep as ``{"import": folder}``.
+
+    Parameters
+    ----------
+    data, rates, mechanisms, orders, repeats, seed, n_clusters, data_dir
+        As for `run_trials`.
+    out : path
+        The folder to write to.
+    format : {"mat", "npz"}
+    samples : {"rows", "columns"}
+        How the views are laid out. The mask is always samples x views.
+    missing : {"nan", "zero"}
+        What stands in for a missing view.
+    overwrite : bool
+        Replace files of the same names.
+
+    Returns
+    -------
+    DataFrame
+        A row per file, as in ``inputs.csv``.
+    """
+    fields = {"rates": rates, "mechanisms": mechanisms, "orders": orders}
+    fields |= {"repeats": repeats, "seed": seed}  # type: ignore[dict-item]
+    sweep = make_sweep(data, fields, n_clusters, data_dir)
+    return export_sweep(sweep, Path(out), Layout(format, samples, missing), overwrite)
+
+
+def export_sweep(sweep: Sweep, out: Path, layout: Layout, overwrite: bool) -> pd.DataFrame:
+    """Write the inputs of a checked sweep, and their index."""
+    if out.is_file() or (out / MANIFEST).exists():
+        raise InputError(f"export to a folder of its own: {out} is a file, or holds a sweep")
+    if (out / INDEX).exists() and not overwrite:
+        raise InputError(f"{out} holds an export; --overwrite replaces files of the same names")
+    out.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for name, stored in sweep.datasets.items():
+        labelled = stored.loaded()
+        cases = {trial[:4] + trial[6:]: trial for trial in sweep.trials(name)}
+        for trial in cases.values():
+            mask = labelled.mechanisms[trial.mechanism].draw(trial.rate, trial.seed)
+            data = labelled.masked(mask, labelled.rows(trial.order, trial.seed))
+            path = out / f"{trial.case}_{input_digest(data, labelled.n_clusters)}.{layout.format}"
+            if path.exists() and not overwrite:
+                raise InputError(f"{path} exists; --overwrite replaces it")
+            numbers = {"n_clusters": labelled.n_clusters, "seed": trial.seed}
+            with atomic_file(path) as draft:
+                layout.write(draft, fed(data, "views"), data.mask, numbers)
+            about = {key: getattr(trial, key) for key in ("dataset", "mechanism", "order", "rate")}
+            rows.append({"file": path.name} | about | numbers | {"mask": mask_digest(mask)})
+    write_table(out / INDEX, index := pd.DataFrame(rows))
+    return index
