@@ -23,8 +23,8 @@ def audit(
     ] = False,
 ) -> None:
     """Run methods on class-sorted and on shuffled rows, and flag a gap between the scores."""
-    from dmvc.trials.sources import is_sweep_file
-    from dmvc.trials.tables import audit_tables
+    from dmvc.trials.sweeps.sources import is_sweep_file
+    from dmvc.trials.tables.scores import audit_tables
 
     from_file = is_sweep_file(inputs[0])
     fields = options.fields(None if from_file else ["tcgl"]) | {"orders": ["shuffled", "sorted"]}

@@ -14,7 +14,7 @@ from dmvc.errors import InputError
 
 if TYPE_CHECKING:
     from dmvc.trials.results import TrialResults
-    from dmvc.trials.sweep import Sweep
+    from dmvc.trials.sweeps.sweep import Sweep
 
 SweepInputs = Annotated[
     list[str],
@@ -91,7 +91,7 @@ class SweepOptions:
 
     def fields(self, default_methods: list[str] | None) -> dict[str, Any]:
         """Return the fields of a sweep, with None for those not given."""
-        from dmvc.trials.method_tables import method_tables
+        from dmvc.trials.methods.parsing import method_tables
 
         names = split(self.methods) or (None if self.imports else default_methods)
         if names is None and (self.settings or self.grid or self.feed):
@@ -111,7 +111,7 @@ class SweepOptions:
 
     def sweep(self, inputs: list[str], fields: dict[str, Any], reading: InputOptions) -> "Sweep":
         """Read the data, and check the whole sweep."""
-        from dmvc.trials.sources import is_sweep_file, make_sweep, name_datasets
+        from dmvc.trials.sweeps.sources import is_sweep_file, make_sweep, name_datasets
 
         if len(inputs) == 1 and is_sweep_file(inputs[0]):
             if reading.keywords():
@@ -135,8 +135,8 @@ def run(
     placement: Placement,
 ) -> "TrialResults":
     """Check the whole sweep, and only then start the cluster and run it."""
-    from dmvc.trials.journal import refuse_earlier_output
-    from dmvc.trials.runner import run_sweep
+    from dmvc.trials.running.runner import run_sweep
+    from dmvc.trials.storage.journal import refuse_earlier_output
 
     if out:
         refuse_earlier_output(
@@ -162,7 +162,7 @@ def run(
 
 def show(tables: Any) -> None:
     """Print tables to standard output, in aligned columns."""
-    from dmvc.trials.markup import to_text
+    from dmvc.trials.tables.markup import to_text
 
     print("\n".join(map(to_text, tables)), end="")
 

@@ -57,9 +57,9 @@ def trials(
     ] = False,
 ) -> None:
     """Score methods on labelled data as views go missing, with statistics and tables."""
-    from dmvc.trials.sources import is_sweep_file
-    from dmvc.trials.sweep import DEFAULTS
-    from dmvc.trials.tables import audit_tables, overall_tables, score_tables
+    from dmvc.trials.sweeps.sources import is_sweep_file
+    from dmvc.trials.sweeps.sweep import DEFAULTS
+    from dmvc.trials.tables.scores import audit_tables, overall_tables, score_tables
 
     if orders and shuffle is not None:
         raise InputError("give --orders or --shuffle/--no-shuffle, not both")
@@ -71,8 +71,8 @@ def trials(
     if figures:
         _ask_for_figures(fields["methods"])
     if export:
-        from dmvc.trials.exchange import Layout
-        from dmvc.trials.export import export_sweep
+        from dmvc.trials.methods.exchange import Layout
+        from dmvc.trials.running.export import export_sweep
 
         layout = Layout(export, "columns" if samples_in_columns else "rows")
         index = export_sweep(options.sweep(inputs, fields, reading), out, layout, overwrite)

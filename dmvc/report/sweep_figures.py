@@ -18,8 +18,8 @@ from dmvc.report.style import COLORS, GREY, look, short
 from dmvc.report.sweep_style import COLUMN, chosen, for_print, grid
 from dmvc.trials.results import TrialResults, value_rank
 from dmvc.trials.statistics import ALPHA
-from dmvc.trials.sweep import value_text
-from dmvc.trials.tables import SCORE_NAMES, TUNED
+from dmvc.trials.sweeps.sweep import value_text
+from dmvc.trials.tables.cells import SCORE_NAMES, TUNED
 
 _LEGEND_CHARACTERS_PER_INCH = 19
 

@@ -12,9 +12,9 @@ from dmvc.errors import InputError
 from dmvc.report import fit_figures
 from dmvc.report import sweep_figures as figures
 from dmvc.report.page import Caution, Chart, Parts, Section, count
-from dmvc.trials import paper_tables, tables
 from dmvc.trials.results import TrialResults
-from dmvc.trials.tables import TUNED, Table, condition_title
+from dmvc.trials.tables import paper, scores
+from dmvc.trials.tables.cells import TUNED, Table
 
 _CASE = ["dataset", "mechanism", "order"]
 _PROBLEMS_SHOWN = 20
@@ -66,14 +66,14 @@ def _overview(results: TrialResults) -> Parts:
         yield Caution(f"Scores depend on the order of the rows for: {'; '.join(flagged)}.")
     if results.summary["label_tuned"].any():
         yield Caution(f"Figures marked {TUNED} were chosen with the labels, and so are optimistic.")
-    yield from tables.overall_tables(results)
+    yield from scores.overall_tables(results)
 
 
 def _scores(results: TrialResults) -> Parts:
     scored = _scored(results)
     drawable = set(_cases(scored[~scored["method"].isin(results.ablations)], _CASE))
     cases = _cases(results.summary, _CASE)
-    for case, table in zip(cases, tables.score_tables(results), strict=True):
+    for case, table in zip(cases, scores.score_tables(results), strict=True):
         if case in drawable:
             caption = "Means over seeds. Bands and bars reach one deviation to either side."
             yield _chart("scores", case, figures.score_curves(results, *case), caption)
@@ -89,7 +89,7 @@ def _audit(results: TrialResults) -> Parts:
     for case in _cases(results.audit, ["dataset", "mechanism"]):
         caption = "The same samples and masks in two orders. An orange line is a flagged gap."
         yield _chart("audit", case, figures.order_gaps(results, *case), caption)
-    yield from tables.audit_tables(results)
+    yield from scores.audit_tables(results)
 
 
 def _ablations(results: TrialResults) -> Parts:
@@ -101,7 +101,7 @@ def _ablations(results: TrialResults) -> Parts:
 
 
 def _parameters(results: TrialResults) -> Parts:
-    yield from tables.tuning_tables(results)
+    yield from scores.tuning_tables(results)
     scored = _scored(results)
     tuned = scored[scored["label_tuned"] & ~scored["method"].isin(results.ablations)]
     for case in _cases(tuned, ["method", *_CASE]):
@@ -112,7 +112,7 @@ def _parameters(results: TrialResults) -> Parts:
 
 
 def _times(results: TrialResults) -> Parts:
-    for table in paper_tables.time_tables(results):
+    for table in paper.time_tables(results):
         caption = (
             "Median and quartiles of the fit alone, over all trials; a grey tick is one data set's "
             "median. Trials that ran side by side shared the machine."
@@ -123,7 +123,7 @@ def _times(results: TrialResults) -> Parts:
 
 def _ranks(results: TrialResults) -> Parts:
     cases = _cases(results.ranks, ["mechanism", "order", "rate"])
-    for (*case, rate), table in zip(cases, paper_tables.rank_tables(results), strict=True):
+    for (*case, rate), table in zip(cases, paper.rank_tables(results), strict=True):
         figure = figures.critical_difference(results, rate, *case)
         caption = "Mean ranks over the data sets. A bar joins methods that cannot be told apart."
         yield _chart("ranks", (f"rate {rate:g}", *case), figure, caption)
@@ -198,5 +198,5 @@ def _chart(kind: str, case: tuple[str, ...], figure: Figure, caption: str) -> Ch
     if kind == "audit":
         caption = f"{case[0]}, {case[1]} masks. {caption}"
     elif case:
-        caption = f"{', '.join([*case[:-2], condition_title(*case[-2:])])}. {caption}"
+        caption = f"{', '.join([*case[:-2], scores.condition_title(*case[-2:])])}. {caption}"
     return Chart("-".join((kind, *case)), figure, caption, _ZOOM)

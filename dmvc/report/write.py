@@ -12,8 +12,8 @@ from dmvc.report.run import Run
 from dmvc.report.run_sections import run_sections
 from dmvc.report.sweep_sections import sweep_sections
 from dmvc.runtime.safe_files import write_bytes
-from dmvc.trials.manifest import MANIFEST
 from dmvc.trials.results import load_trials
+from dmvc.trials.storage.manifest import MANIFEST
 
 _RECEIPT = ".report.json"
 

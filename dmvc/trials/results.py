@@ -12,11 +12,11 @@ import pandas as pd
 
 from dmvc.errors import InputError
 from dmvc.trials import statistics
-from dmvc.trials.journal import key_of, located_records, trial_files
-from dmvc.trials.manifest import read_manifest
 from dmvc.trials.metrics import ALL_METRICS, METRICS
-from dmvc.trials.packing import unpack
 from dmvc.trials.ranks import mean_ranks
+from dmvc.trials.storage.journal import key_of, located_records, trial_files
+from dmvc.trials.storage.manifest import read_manifest
+from dmvc.trials.storage.packing import unpack
 
 NUMBERS = (*ALL_METRICS, "seconds")
 COLUMNS = (

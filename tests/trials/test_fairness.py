@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import dmvc
-from dmvc.trials import timing
-from dmvc.trials.feeds import fed
 from dmvc.trials.mechanisms import make_mask
+from dmvc.trials.methods import timing
+from dmvc.trials.methods.feeds import fed
 from tests.trials.toys import blobs
 
 

@@ -2,9 +2,10 @@ import pandas as pd
 from markdown_it import MarkdownIt
 
 import dmvc
-from dmvc.trials.latex import to_latex
-from dmvc.trials.markup import to_markdown
-from dmvc.trials.tables import Strong, Table, score_tables
+from dmvc.trials.tables.cells import Strong, Table
+from dmvc.trials.tables.latex import to_latex
+from dmvc.trials.tables.markup import to_markdown
+from dmvc.trials.tables.scores import score_tables
 from tests.trials.toys import Scripted, Slices, blobs
 
 ODD = r"a|b *c* _d_ <i>e</i> [f](g) $h$ 5% \input{x} &amp; #1~^"

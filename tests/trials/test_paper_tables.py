@@ -8,9 +8,10 @@ from scipy import stats
 
 import dmvc
 from dmvc.report import fit_figures, sweep_figures
-from dmvc.trials import paper_tables, ranks
-from dmvc.trials.latex import latex_file, to_latex
-from dmvc.trials.tables import Second, Strong, Table
+from dmvc.trials import ranks
+from dmvc.trials.tables import paper
+from dmvc.trials.tables.cells import Second, Strong, Table
+from dmvc.trials.tables.latex import latex_file, to_latex
 from tests.trials.toys import Scripted, Slices, blobs
 
 ODD = "my_net 50% & \N{GREEK SMALL LETTER ALPHA}é顔 #1 {x}$^~\\"
@@ -44,19 +45,19 @@ def results(folder):
 
 
 def test_methods_are_rows_and_rates_by_scores_are_columns(results):
-    table = next(paper_tables.comparison_tables(results))
+    table = next(paper.comparison_tables(results))
     assert table.spans == [("rate 0", 2), ("rate 0.1", 2)]
     assert table.header == ["Method", "ACC", "F-score", "ACC", "F-score"]
     assert [row[0] for row in table.rows] == [ODD, "one_feature", "Slices"]
     assert [type(row[3]) for row in table.rows] == [Strong, Second, str]
     row = results.summary.query("method == 'Slices' and rate == 0.1").iloc[0]
     assert table.rows[2][4] == f"{100 * row['fscore_mean']:.2f} ± {100 * row['fscore_std']:.2f}"
-    ablation = next(paper_tables.ablation_tables(results))
+    ablation = next(paper.ablation_tables(results))
     assert [row[0] for row in ablation.rows] == [ODD, "a_b"]
 
 
 def test_the_leaderboard_has_one_verdict_for_all_sets(results):
-    (table,) = paper_tables.leaderboards(results)
+    (table,) = paper.leaderboards(results)
     assert [(row[0], row[-1]) for row in table.rows] == [
         (ODD, "clear"),
         ("one_feature", "clear"),

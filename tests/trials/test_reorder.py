@@ -6,8 +6,8 @@ from scipy import sparse
 
 from dmvc.data.stored import write_view
 from dmvc.data.views import is_in_memory, read_rows
-from dmvc.trials import reorder
 from dmvc.trials.baselines import as_dense
+from dmvc.trials.sweeps import reorder
 
 
 @pytest.mark.parametrize("kind", ["zarr", "sparse", "dask"])

@@ -13,8 +13,8 @@ from dmvc import __version__
 from dmvc.errors import RunError
 from dmvc.runtime.clusters import WORKER_WAIT_SECONDS
 from dmvc.runtime.executors import DaskExecutor, KilledWorkerError
-from dmvc.trials.labelled import LabelledDataset
-from dmvc.trials.trial import Job
+from dmvc.trials.running.trial import Job
+from dmvc.trials.sweeps.labelled import LabelledDataset
 
 _TASKS_PER_THREAD = 3
 _RECOUNT_SECONDS = 2

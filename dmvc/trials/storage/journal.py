@@ -12,10 +12,10 @@ from typing import Any, BinaryIO
 from dmvc.errors import InputError
 from dmvc.runtime.checkpoints import locked
 from dmvc.runtime.safe_files import atomic_file, write_bytes
-from dmvc.trials import manifest as manifests
-from dmvc.trials.exchange import file_stem
-from dmvc.trials.manifest import MANIFEST, read_manifest, write_manifest
-from dmvc.trials.sweep import Sweep
+from dmvc.trials.methods.exchange import file_stem
+from dmvc.trials.storage import manifest as manifests
+from dmvc.trials.storage.manifest import MANIFEST, read_manifest, write_manifest
+from dmvc.trials.sweeps.sweep import Sweep
 
 JOURNAL = "journal.jsonl"
 TABLES = (

@@ -10,12 +10,12 @@ import pandas as pd
 from dmvc.errors import InputError
 from dmvc.io.outputs.labels import write_table
 from dmvc.runtime.safe_files import atomic_file
-from dmvc.trials.exchange import Layout, input_digest
-from dmvc.trials.feeds import fed
-from dmvc.trials.labelled import mask_digest
-from dmvc.trials.manifest import MANIFEST
-from dmvc.trials.sources import make_sweep
-from dmvc.trials.sweep import Sweep
+from dmvc.trials.methods.exchange import Layout, input_digest
+from dmvc.trials.methods.feeds import fed
+from dmvc.trials.storage.manifest import MANIFEST
+from dmvc.trials.sweeps.labelled import mask_digest
+from dmvc.trials.sweeps.sources import make_sweep
+from dmvc.trials.sweeps.sweep import Sweep
 
 INDEX = "inputs.csv"
 

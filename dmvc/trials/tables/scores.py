@@ -1,8 +1,6 @@
 """A sweep's tables with a row for each rate and method, which suit a terminal and a page."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,16 +8,19 @@ import pandas as pd
 
 from dmvc.trials.results import TrialResults
 from dmvc.trials.statistics import ACROSS, ALPHA, AUDIT_LEVEL, CONDITION
+from dmvc.trials.tables.cells import (
+    ABOVE,
+    ABSENT,
+    BELOW,
+    FAILED,
+    SCORE_NAMES,
+    TUNED,
+    Strong,
+    Table,
+    percent,
+    ranked,
+)
 
-METRIC_NAMES = {"acc": "ACC", "nmi": "NMI", "ari": "ARI", "purity": "Purity"}
-SCORE_NAMES = METRIC_NAMES | {
-    "fscore": "F-score",
-    "precision": "Precision",
-    "recall": "Recall",
-    "ami": "AMI",
-}
-TUNED, BELOW, ABOVE, FAILED = "†", "▼", "▲", "‡"
-ABSENT = "-"
 _ORDERS = {
     "shuffled": "shuffled rows",
     "sorted": "rows sorted by class",
@@ -29,36 +30,6 @@ _ORDER_NOTES = {
     "sorted": "The labels chose the order of the rows: these figures are not label-free.",
     "given": "The rows were not shuffled: if the file is sorted by class, so were they.",
 }
-
-
-class Strong(str):
-    """A cell to print in bold."""
-
-
-class Second(str):
-    """The second best of a column."""
-
-
-@dataclass
-class Table:
-    """Cells of plain text. The first `n_labels` columns are names, and the rest figures."""
-
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    notes: Sequence[str] = field(default_factory=list)
-    n_labels: int = 1
-    #: Headings above those of the figures, each with the number of columns that it covers.
-    spans: Sequence[tuple[str, int]] = ()
-    #: What to call the table in a cross-reference.
-    label: str = ""
-
-    @cached_property
-    def group_starts(self) -> set[int]:
-        """The rows with a rule above them: where a first column that repeats itself changes."""
-        firsts = [row[0] for row in self.rows]
-        changes = {at for at in range(1, len(firsts)) if firsts[at] != firsts[at - 1]}
-        return changes if len(changes) < len(firsts) - 1 else set()
 
 
 def condition_title(mechanism: Hashable, order: Hashable) -> str:
@@ -159,11 +130,6 @@ def audit_tables(results: TrialResults) -> Iterator[Table]:
         )
 
 
-def percent(value: float) -> str:
-    """Return a score from 0 to 1 as per cent."""
-    return f"{100 * value:z.2f}"
-
-
 def method_label(row: Mapping) -> str:
     """Return a method's name, marked if the labels tuned it or some of its trials failed."""
     return row["method"] + TUNED * bool(row["label_tuned"]) + FAILED * bool(row.get("failed"))
@@ -185,13 +151,6 @@ def score_cells(rivals: pd.DataFrame, metric: str, marks: dict[tuple, str]) -> d
         texts[method] = percent(mean) + f" ± {percent(spread)}" * (not np.isnan(spread)) + mark
         means[method] = float(percent(mean))
     return ranked(texts, means)
-
-
-def ranked(texts: dict[str, str], values: dict[str, float]) -> dict[str, str]:
-    """Mark the texts of the highest and the second highest value, if there is a contest."""
-    places = dict(zip(sorted(set(values.values()), reverse=True), (Strong, Second), strict=False))
-    kinds = {name: places.get(value, str) for name, value in values.items() if len(texts) > 1}
-    return {name: kinds.get(name, str)(text) for name, text in texts.items()}
 
 
 def significance_marks(results: TrialResults) -> dict[tuple, str]:

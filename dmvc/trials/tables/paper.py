@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from dmvc.trials import statistics, tables
+from dmvc.trials import statistics
 from dmvc.trials.results import TrialResults
 from dmvc.trials.statistics import ALPHA
-from dmvc.trials.tables import ABSENT, SCORE_NAMES, Strong, Table, condition_title
+from dmvc.trials.tables import scores
+from dmvc.trials.tables.cells import ABSENT, SCORE_NAMES, Strong, Table, percent, ranked
+from dmvc.trials.tables.scores import condition_title
 
 _CASE = ["dataset", "mechanism", "order"]
 _MARKED = "The best is bold and the second best underlined."
@@ -22,8 +24,8 @@ def all_tables(results: TrialResults) -> Iterator[Table]:
     yield from rank_tables(results)
     yield from ablation_tables(results)
     yield from time_tables(results)
-    yield from tables.tuning_tables(results)
-    yield from tables.audit_tables(results)
+    yield from scores.tuning_tables(results)
+    yield from scores.audit_tables(results)
 
 
 def dataset_table(results: TrialResults) -> Table:
@@ -41,10 +43,10 @@ def dataset_table(results: TrialResults) -> Table:
 
 def comparison_tables(results: TrialResults) -> Iterator[Table]:
     """Yield the methods' scores on each data set, and their means over the sets."""
-    marks = tables.significance_marks(results)
+    marks = scores.significance_marks(results)
     for rows, what in (
         (results.summary, "as mean ± deviation over {} seeds"),
-        (tables.overall_means(results), "as the mean over {} data sets"),
+        (scores.overall_means(results), "as the mean over {} data sets"),
     ):
         for (dataset, *case), part in _whole(results, rows).groupby(_CASE, sort=False):
             name = "Mean over data sets" if dataset == statistics.ACROSS else dataset
@@ -54,14 +56,14 @@ def comparison_tables(results: TrialResults) -> Iterator[Table]:
                 results.scores,
                 marks,
                 title=f"{name}: {condition_title(*case)}",
-                notes=notes + tables.notes_on(results, part),
+                notes=notes + scores.notes_on(results, part),
                 label=_label("scores", "mean" if dataset == statistics.ACROSS else dataset, *case),
             )
 
 
 def ablation_tables(results: TrialResults) -> Iterator[Table]:
     """Yield each method beside its ablations, on each data set."""
-    marks, summary = tables.significance_marks(results), results.summary
+    marks, summary = scores.significance_marks(results), results.summary
     for whole in dict.fromkeys(results.ablations.values()):
         family = summary[summary["method"].map(lambda m: results.ablations.get(m, m)) == whole]
         for (dataset, *case), part in family.groupby(_CASE, sort=False):
@@ -71,7 +73,7 @@ def ablation_tables(results: TrialResults) -> Iterator[Table]:
                 results.scores,
                 marks,
                 title=f"Ablation of {whole} on {dataset}: {condition_title(*case)}",
-                notes=notes + tables.notes_on(results, part),
+                notes=notes + scores.notes_on(results, part),
                 label=_label("ablation", whole, dataset, *case),
             )
             table.rows = [[name.removeprefix(f"{whole}: "), *cells] for name, *cells in table.rows]
@@ -85,12 +87,12 @@ def rank_tables(results: TrialResults) -> Iterator[Table]:
     for case, ranks in results.ranks.groupby(keys, sort=False):
         part = cases.get_group(case).drop(columns=f"{metric}_std")
         columns = {
-            str(name): tables.score_cells(group, metric, {})
+            str(name): scores.score_cells(group, metric, {})
             for name, group in part.groupby("dataset", sort=False)
         }
         places = dict(zip(ranks["method"], ranks["mean_rank"], strict=True))
         texts = {method: f"{rank:.2f}" for method, rank in places.items()}
-        mean_rank = tables.ranked(texts, {method: -float(text) for method, text in texts.items()})
+        mean_rank = ranked(texts, {method: -float(text) for method, text in texts.items()})
         test = ranks.iloc[0]
         notes = [
             f"{_MARKED} Friedman's test of the {len(ranks)} methods that have a score on every "
@@ -105,7 +107,7 @@ def rank_tables(results: TrialResults) -> Iterator[Table]:
             f"{title}: {condition_title(*case[:2])}",
             ["Method", *columns, "Mean rank"],
             _method_rows(part, [*columns.values(), mean_rank]),
-            notes + tables.notes_on(results, part, tested=False),
+            notes + scores.notes_on(results, part, tested=False),
             label=_label("ranks", *case[:2], f"{case[2]:g}"),
         )
 
@@ -121,7 +123,7 @@ def time_tables(results: TrialResults) -> Iterator[Table]:
 
 def leaderboards(results: TrialResults) -> Iterator[Table]:
     """Yield the mean over data sets beside the time and the audit's verdict, best method first."""
-    metric, means = results.scores[0], _whole(results, tables.overall_means(results))
+    metric, means = results.scores[0], _whole(results, scores.overall_means(results))
     cpu = _median_by_set(results, results.cpu_seconds).mean(axis=1, skipna=False)
     audit = statistics.order_gaps(results.trials, results.summary, pooled=True)
     for mechanism, part in means[means["order"] == "shuffled"].groupby("mechanism", sort=False):
@@ -130,7 +132,7 @@ def leaderboards(results: TrialResults) -> Iterator[Table]:
         average = lead.groupby(part["method"]).transform("mean")
         part = part.loc[average.sort_values(ascending=False, kind="stable").index]
         columns = {
-            f"{SCORE_NAMES[metric]} at {rate:g}": tables.score_cells(group, metric, {})
+            f"{SCORE_NAMES[metric]} at {rate:g}": scores.score_cells(group, metric, {})
             for rate, group in part.groupby("rate")
         }
         columns["CPU seconds"] = {str(method): _seconds(value) for method, value in cpu.items()}
@@ -139,9 +141,7 @@ def leaderboards(results: TrialResults) -> Iterator[Table]:
             f"{_MARKED} The time is each set's median for one fit.",
         ]
         if len(own := audit[audit["mechanism"] == mechanism]):
-            columns["Order gap"] = dict(
-                zip(own["method"], map(tables.percent, own["gap"]), strict=True)
-            )
+            columns["Order gap"] = dict(zip(own["method"], map(percent, own["gap"]), strict=True))
             verdicts = (Strong(v) if v == "flagged" else v for v in own["verdict"])
             columns["Audit"] = dict(zip(own["method"], verdicts, strict=True))
             notes.append("The gap is ACC on class-sorted less ACC on shuffled rows, over all sets.")
@@ -149,7 +149,7 @@ def leaderboards(results: TrialResults) -> Iterator[Table]:
             f"Leaderboard: {condition_title(mechanism, 'shuffled')}",
             ["Method", *columns],
             _method_rows(part, list(columns.values())),
-            notes + tables.notes_on(results, part, tested=False),
+            notes + scores.notes_on(results, part, tested=False),
             label=_label("leaderboard", mechanism),
         )
 
@@ -163,7 +163,7 @@ def _by_rate(
     label: str,
 ) -> Table:
     rates = list(part.groupby("rate"))
-    columns = [tables.score_cells(group, m, marks) for _, group in rates for m in metrics]
+    columns = [scores.score_cells(group, m, marks) for _, group in rates for m in metrics]
     header = ["Method", *[SCORE_NAMES[metric] for metric in metrics] * len(rates)]
     spans = [(f"rate {rate:g}", len(metrics)) for rate, _ in rates]
     return Table(title, header, _method_rows(part, columns), notes, spans=spans, label=label)
@@ -172,7 +172,7 @@ def _by_rate(
 def _method_rows(part: pd.DataFrame, columns: list[dict[str, str]]) -> list[list[str]]:
     methods = part.groupby("method", sort=False)[["label_tuned", "failed"]].any().reset_index()
     return [
-        [tables.method_label(row), *(column.get(row["method"], ABSENT) for column in columns)]
+        [scores.method_label(row), *(column.get(row["method"], ABSENT) for column in columns)]
         for row in methods.to_dict("records")
     ]
 

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from dmvc.errors import InputError
-from dmvc.trials import exchange
-from dmvc.trials.code_digests import digest_of_files, with_dependencies
-from dmvc.trials.feeds import fed
-from dmvc.trials.methods import Method, TrialInput
-from dmvc.trials.timing import Fit
+from dmvc.trials.methods import exchange
+from dmvc.trials.methods.code_digests import digest_of_files, with_dependencies
+from dmvc.trials.methods.feeds import fed
+from dmvc.trials.methods.method import Method, TrialInput
+from dmvc.trials.methods.timing import Fit
 
 DEFAULT_TIME_LIMIT = 3600.0
 _PLACEHOLDERS = ("input", "output", "n_clusters", "seed", "folder", "python")

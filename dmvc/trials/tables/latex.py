@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dmvc.trials.tables import ABOVE, BELOW, FAILED, TUNED, Second, Strong, Table
+from dmvc.trials.tables.cells import ABOVE, BELOW, FAILED, TUNED, Second, Strong, Table
 
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "

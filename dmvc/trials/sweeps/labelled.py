@@ -11,8 +11,8 @@ from dmvc.data.views import is_in_memory, iter_pieces, row_bytes
 from dmvc.errors import InputError
 from dmvc.trials.mechanisms import Mechanism
 from dmvc.trials.metrics import class_codes
-from dmvc.trials.packing import pack
-from dmvc.trials.reorder import reordered
+from dmvc.trials.storage.packing import pack
+from dmvc.trials.sweeps.reorder import reordered
 
 ORDERS = ("shuffled", "sorted", "given")
 

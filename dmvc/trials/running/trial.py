@@ -12,12 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from dmvc import __version__
 from dmvc.errors import RunError
-from dmvc.trials.labelled import LabelledDataset, mask_digest
-from dmvc.trials.methods import Method, TrialInput
+from dmvc.trials.methods.method import Method, TrialInput
+from dmvc.trials.methods.programs import ProgramError
 from dmvc.trials.metrics import ALL_METRICS, cluster_codes, score
-from dmvc.trials.packing import pack
-from dmvc.trials.programs import ProgramError
-from dmvc.trials.sweep import Trial
+from dmvc.trials.storage.packing import pack
+from dmvc.trials.sweeps.labelled import LabelledDataset, mask_digest
+from dmvc.trials.sweeps.sweep import Trial
 
 DETAILS = "details.npz"
 _MESSAGE_CHARACTERS = 500
@@ -85,7 +85,7 @@ class Job:
         record |= {name: round(value, 4) for name, value in times.items() if value is not None}
         record["labels"] = pack(cluster_codes(labels[np.argsort(rows)]))
         if self.details:
-            from dmvc.trials.details import details_of
+            from dmvc.trials.running.details import details_of
 
             own = list(caught)  # the warnings of fits that are cut short are not this trial's
             record["files"] = {}

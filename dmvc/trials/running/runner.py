@@ -18,14 +18,14 @@ from dmvc.runtime.engine import Progress
 from dmvc.runtime.resources import DefaultStore, open_resources
 from dmvc.runtime.stores import remove_tree
 from dmvc.trials.fields import as_list
-from dmvc.trials.journal import key_of, open_journal, read_records, refuse_earlier_output
-from dmvc.trials.outputs import live_table, write_tables
-from dmvc.trials.placing import Placer, check_places
-from dmvc.trials.programs import Imported
+from dmvc.trials.methods.programs import Imported
 from dmvc.trials.results import TrialResults, load_trials
-from dmvc.trials.sources import make_sweep
-from dmvc.trials.sweep import Sweep, Trial
-from dmvc.trials.trial import Job
+from dmvc.trials.running.placing import Placer, check_places
+from dmvc.trials.running.trial import Job
+from dmvc.trials.storage.journal import key_of, open_journal, read_records, refuse_earlier_output
+from dmvc.trials.sweeps.sources import make_sweep
+from dmvc.trials.sweeps.sweep import Sweep, Trial
+from dmvc.trials.tables.outputs import live_table, write_tables
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -259,7 +259,9 @@ def _records(
 
     loaded = lru_cache(1)(lambda name: sweep.datasets[name].loaded())
     if client:
-        from dmvc.trials.dispatch import Dispatcher  # Dask's client takes a second to import
+        from dmvc.trials.running.dispatch import (
+            Dispatcher,  # Dask's client takes a second to import
+        )
 
         yield from Dispatcher(client, sweep.datasets, sweep_id).run(small_jobs())
     else:

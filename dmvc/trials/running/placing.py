@@ -11,11 +11,11 @@ from dmvc.errors import ResourceError, RunError
 from dmvc.runtime.checkpoints import local_folder
 from dmvc.runtime.executors import DaskExecutor
 from dmvc.runtime.visibility import shared_store, unreachable
-from dmvc.trials.journal import key_of
-from dmvc.trials.methods import uses_blocks
-from dmvc.trials.programs import Imported
-from dmvc.trials.sweep import Sweep, Trial
-from dmvc.trials.trial import Job
+from dmvc.trials.methods.method import uses_blocks
+from dmvc.trials.methods.programs import Imported
+from dmvc.trials.running.trial import Job
+from dmvc.trials.storage.journal import key_of
+from dmvc.trials.sweeps.sweep import Sweep, Trial
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -2,7 +2,7 @@
 
 import re
 
-from dmvc.trials.tables import Second, Strong, Table
+from dmvc.trials.tables.cells import Second, Strong, Table
 
 
 def to_text(table: Table) -> str:

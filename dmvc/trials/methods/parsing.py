@@ -9,11 +9,11 @@ from typing import Any
 
 from dmvc.errors import InputError
 from dmvc.methods.registry import METHODS
-from dmvc.trials.exchange import LAYOUT_KEYS, Layout
 from dmvc.trials.fields import as_list, as_rates, as_table, only_keys
-from dmvc.trials.methods import BASELINES, Method, path_of
-from dmvc.trials.own_code import PythonFile
-from dmvc.trials.programs import Imported, Program
+from dmvc.trials.methods.exchange import LAYOUT_KEYS, Layout
+from dmvc.trials.methods.method import BASELINES, Method, path_of
+from dmvc.trials.methods.own_code import PythonFile
+from dmvc.trials.methods.programs import Imported, Program
 
 _WHERE = ("name", "datasets", "rates")
 _HOW = ("set", "grid", "ablations", "feed", "time_limit")

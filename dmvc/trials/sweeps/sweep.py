@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError
-from dmvc.trials.exchange import file_stem
 from dmvc.trials.fields import as_count, as_list, as_rates
-from dmvc.trials.labelled import ORDERS, LabelledDataset, mask_digest
 from dmvc.trials.mechanisms import make_mechanism
-from dmvc.trials.method_tables import as_seconds, parse_methods
-from dmvc.trials.methods import Method
+from dmvc.trials.methods.exchange import file_stem
+from dmvc.trials.methods.method import Method
+from dmvc.trials.methods.parsing import as_seconds, parse_methods
 from dmvc.trials.metrics import ALL_METRICS
+from dmvc.trials.sweeps.labelled import ORDERS, LabelledDataset, mask_digest
 
 DEFAULTS: dict[str, Any] = {
     "methods": ["tcgl", "concat-kmeans", "concat-spectral"],

@@ -11,7 +11,7 @@ from dmvc.data.dataset import Dataset
 from dmvc.errors import InputError
 from dmvc.io.load import load
 from dmvc.trials.fields import as_list, as_table, only_keys
-from dmvc.trials.sweep import DEFAULTS, Sweep, SweepData
+from dmvc.trials.sweeps.sweep import DEFAULTS, Sweep, SweepData
 
 #: A file of one of these kinds is a whole data set; any other is one view.
 _WHOLE = (".mat", ".npz", ".h5mu", ".zarr", ".rda", ".rdata", ".rds")

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from dmvc.errors import InputError
-from dmvc.trials.code_digests import digest_of_files, with_dependencies
+from dmvc.trials.methods.code_digests import digest_of_files, with_dependencies
 
 #: A function gets those of these that it names.
 SUPPLIED = ("n_clusters", "mask", "seed", "random_state")

@@ -12,9 +12,9 @@ from typing import Any
 from dmvc import __version__
 from dmvc.errors import DataWarning, InputError
 from dmvc.runtime.safe_files import write_bytes
+from dmvc.trials.methods.programs import Imported
 from dmvc.trials.metrics import METRICS
-from dmvc.trials.programs import Imported
-from dmvc.trials.sweep import Sweep
+from dmvc.trials.sweeps.sweep import Sweep
 
 FORMAT_VERSION = 2
 MANIFEST = "sweep.json"

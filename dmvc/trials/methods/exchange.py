@@ -14,7 +14,7 @@ from dmvc.data.dataset import Dataset
 from dmvc.errors import InputError
 from dmvc.io.containers.matlab import read_variables
 from dmvc.io.files import reading
-from dmvc.trials.feeds import fed
+from dmvc.trials.methods.feeds import fed
 
 _CHOICES = {"format": ("mat", "npz"), "samples": ("rows", "columns"), "missing": ("nan", "zero")}
 LAYOUT_KEYS = tuple(_CHOICES)

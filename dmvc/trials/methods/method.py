@@ -23,10 +23,10 @@ from dmvc.data.dataset import Dataset
 from dmvc.errors import InputError
 from dmvc.methods.registry import ENTRY_POINTS, METHODS, make_estimator
 from dmvc.trials.baselines import AveragedGraph, Concatenation
-from dmvc.trials.code_digests import digest_of_object
-from dmvc.trials.feeds import FEEDS, documented_feed, fed
-from dmvc.trials.own_code import FunctionEstimator, PythonFile, is_estimator, is_function
-from dmvc.trials.timing import Fit, compile_clock, timed
+from dmvc.trials.methods.code_digests import digest_of_object
+from dmvc.trials.methods.feeds import FEEDS, documented_feed, fed
+from dmvc.trials.methods.own_code import FunctionEstimator, PythonFile, is_estimator, is_function
+from dmvc.trials.methods.timing import Fit, compile_clock, timed
 
 BASELINES = {
     "best-view": Concatenation(),

@@ -1,0 +1,1 @@
+"""What a sweep compares: estimators, functions, outside programs and imported labels."""

@@ -1,0 +1,1 @@
+"""Which trials to run, on which data, checked before any of them runs."""
