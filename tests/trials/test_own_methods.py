@@ -84,6 +84,12 @@ def test_changed_code_is_refused_and_then_redone_alone():
     assert (list(results.methods), Path("log").read_text()) == (["mine.py", "Scripted"], "0 0\n")
 
 
+def test_a_rival_that_is_added_alone_does_not_become_the_reference():
+    run("mine.py")
+    assert run(Slices, resume=True).reference == "mine.py"
+    assert run(Slices, "mine.py", resume=True).reference == "Slices"
+
+
 def test_another_version_of_a_rivals_package_is_told(monkeypatch):
     run("sklearn.cluster.KMeans")
     monkeypatch.setattr("sklearn.__version__", "99")

@@ -12,7 +12,6 @@ from typing import Any
 from dmvc import __version__
 from dmvc.errors import DataWarning, InputError
 from dmvc.runtime.safe_files import write_bytes
-from dmvc.trials.methods.programs import Imported
 from dmvc.trials.metrics import METRICS
 from dmvc.trials.sweeps.sweep import Sweep
 
@@ -92,8 +91,9 @@ def merged(
         manifest[section] = before | definitions
     ablations = {m.name: m.ablation_of for m in sweep.methods.values() if m.ablation_of}
     reference = sweep.reference or next(iter(sweep.methods), None)
-    imports_only = all(isinstance(method, Imported) for method in sweep.methods.values())
-    if not sweep.reference and imports_only and earlier.get("reference") in manifest["methods"]:
+    # A rival that is added or redone by itself must not become what all are tested against.
+    left_out = manifest["methods"].keys() - sweep.methods.keys()
+    if not sweep.reference and left_out and earlier.get("reference") in manifest["methods"]:
         reference = earlier["reference"]
     classes = {name: labelled.packed_classes() for name, labelled in sweep.datasets.items()}
     return manifest | {
