@@ -97,12 +97,15 @@ def coefficients(
     names = ["C, shared", *(f"E, {short(view, 16)}" for view in arrays["correction_views"])]
     figure, axes = grid(len(matrices), width, 1.6, 1.45)
     for at, (ax, values, name) in enumerate(zip(axes, matrices, names, strict=False)):
-        top = np.quantile(values[values > 0], 0.98) if values.any() else 1
+        _frame(ax, name)
+        if not values.any():
+            _say_zero(ax)
+            continue
+        top = np.quantile(values[values > 0], 0.98)
         colors, scale = "Oranges" if at else "Blues", PowerNorm(0.5, 0, top)
         image = ax.imshow(values, colors, scale, aspect="auto", interpolation="nearest")
         bar = figure.colorbar(image, ax=ax, ticks=[0, top], format="%.1g", aspect=25)
         bar.ax.tick_params(labelsize=6, length=1.5)
-        _frame(ax, name)
     return figure
 
 
@@ -153,6 +156,8 @@ def reconstructions(
         aspect: Any = 1.0 if shape else "auto"
         ax.imshow(picture, colors, vmin=-top, vmax=top, aspect=aspect, interpolation="nearest")
         _frame(ax, "")
+        if not np.nan_to_num(picture).any():
+            _say_zero(ax)
         ax.set_ylabel(name)
     what = "samples" if shape else "samples (rows, by class) and most varied features"
     axes[-1].set_xlabel(f"{short(views[at], 14)}: {what}")
@@ -174,6 +179,11 @@ def _arrays(results: TrialResults, fits: pd.DataFrame, needed: str) -> dict[str,
         if needed not in file:
             raise InputError(f"{fits['method'].iloc[0]} has nothing to draw in this figure")
         return dict(file)
+
+
+def _say_zero(ax: Axes) -> None:
+    """Explain a blank panel, which would otherwise pass for a fault."""
+    ax.text(0.5, 0.5, "all zero", ha="center", va="center", transform=ax.transAxes)
 
 
 def _frame(ax: Axes, name: str) -> None:

@@ -197,8 +197,9 @@ def critical_difference(
     for tick in range(1, k + 1, -(-k // 10)):
         ax.plot([tick, tick], [0, -0.25], **ink)
         ax.text(tick, -0.35, str(tick), ha="center", va="bottom")
-    ax.plot([1, min(1 + gap, k)], [-1.7, -1.7], marker="|", markersize=4, **ink)
-    ax.text(1, -1.95, f"CD = {gap:.2f}", va="bottom")
+    if fits := 1 + gap <= k:
+        ax.plot([1, 1 + gap], [-1.7, -1.7], marker="|", markersize=4, **ink)
+    ax.text(1, -1.95, f"CD = {gap:.2f}" + ", beyond the axis" * (not fits), va="bottom")
     for at, (first, last) in enumerate(bars):
         ends, y = ranks[[first, last]] + np.array([-0.01, 0.01]) * k, 0.55 + 0.45 * at
         ax.plot(ends, [y, y], color=COLORS[1], linewidth=2.2, zorder=3, clip_on=False)
