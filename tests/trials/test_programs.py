@@ -84,6 +84,7 @@ def test_each_failure_is_recorded_with_its_log_and_the_sweep_goes_on():
     troubles = {
         "hangs": ("import time; time.sleep(600)", "time limit of 0.5 s"),
         "raises": ("print('so far'); 1 / 0", "status 1; its log says: ZeroDivisionError"),
+        "chatter": ("print('k is 3\\noctave: disabling GUI features')", "says: k is 3"),
         "octave": (
             "print('error: no X\\nerror: called from\\n run.m'); sys.exit(1)",
             "says: error: no X",
@@ -95,7 +96,7 @@ def test_each_failure_is_recorded_with_its_log_and_the_sweep_goes_on():
     }
     methods = [script(name, text) for name, (text, _) in troubles.items()]
     methods[0]["time_limit"] = 0.5
-    with pytest.warns(DataWarning, match=r"7 of 8 trials failed.*log\.txt"):
+    with pytest.warns(DataWarning, match=r"8 of 9 trials failed.*log\.txt"):
         results = run(*methods, "concat-kmeans")
     for error, (_, expected) in zip(results.trials["error"], troubles.values(), strict=False):
         assert expected in error
@@ -105,7 +106,7 @@ def test_each_failure_is_recorded_with_its_log_and_the_sweep_goes_on():
 
     (log.parent / "notes.txt").write_text("mine")
     mended = [script("raises", SLICES), script("silent", SLICES)]
-    with pytest.warns(DataWarning, match="5 of 8"):
+    with pytest.warns(DataWarning, match="6 of 9"):
         run(*mended, resume=True, retry_failed=True)
     assert [path.name for path in log.parent.iterdir()] == ["notes.txt"]
     assert not list(Path("out/failed").glob("silent*"))

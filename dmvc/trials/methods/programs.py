@@ -26,6 +26,8 @@ _SOURCE_SUFFIXES = {".py", ".m", ".r", ".jl", ".sh", ".c", ".cpp", ".h", ".yaml"
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 _LOG_BYTES, _FOLDER_BYTES = 2**20, 2**25
 _POLL_SECONDS = 1
+#: What Octave says without a display, and on leaving, however the run went.
+_OCTAVE_CHATTER = re.compile("^octave: (X11 DISPLAY|disabling GUI)|while preparing to exit")
 
 
 class ProgramError(Exception):
@@ -243,8 +245,8 @@ def _failure(problem: str, log: Path, work: Path) -> ProgramError:
             if (room := room - path.stat().st_size) >= 0:
                 files[f"folder/{path.name}"] = path.read_bytes()
     lines = text.decode(errors="replace").replace(str(work), ".").strip().splitlines()
-    # Octave names the cause first, and may end any run with a complaint about its own exit.
-    lines = [line for line in lines if "while preparing to exit" not in line]
+    # Octave names the cause first.
+    lines = [line for line in lines if not _OCTAVE_CHATTER.search(line)]
     telling = [line for line in lines if line.startswith("error: ")][:1] or lines[-1:]
     said = "".join(filter(str.isprintable, "".join(telling)))[:200]
     return ProgramError(problem + f"; its log says: {said}" * bool(said), files)
