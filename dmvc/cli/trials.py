@@ -59,6 +59,7 @@ def trials(
     """Score methods on labelled data as views go missing, with statistics and tables."""
     from dmvc.trials.sweeps.sources import is_sweep_file
     from dmvc.trials.sweeps.sweep import DEFAULTS
+    from dmvc.trials.tables.paper import leaderboards
     from dmvc.trials.tables.scores import audit_tables, overall_tables, score_tables
 
     if orders and shuffle is not None:
@@ -81,7 +82,14 @@ def trials(
     if samples_in_columns:
         raise InputError("--samples-in-columns is for --export")
     results = sweeps.run(inputs, fields, out, overwrite, options, reading, placement)
-    sweeps.show([*score_tables(results), *overall_tables(results), *audit_tables(results)])
+    sweeps.show(
+        [
+            *score_tables(results),
+            *overall_tables(results),
+            *audit_tables(results),
+            *leaderboards(results),
+        ]
+    )
     say(f"wrote the tables of {len(results.trials):,} trials to {out}")
     if report:
         from dmvc.report.write import write_report

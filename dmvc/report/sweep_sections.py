@@ -66,6 +66,7 @@ def _overview(results: TrialResults) -> Parts:
         yield Caution(f"Scores depend on the order of the rows for: {'; '.join(flagged)}.")
     if results.summary["label_tuned"].any():
         yield Caution(f"Figures marked {TUNED} were chosen with the labels, and so are optimistic.")
+    yield from paper.leaderboards(results)
     yield from scores.overall_tables(results)
 
 

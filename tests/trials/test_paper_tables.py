@@ -66,6 +66,14 @@ def test_the_leaderboard_has_one_verdict_for_all_sets(results):
     assert set(results.trials.query("order == 'sorted'")["rate"]) == {0}
 
 
+def test_the_leaderboard_names_what_it_leaves_out():
+    methods = [one_feature, {"method": Slices, "datasets": ["a"]}]
+    data = {"a": blobs(n=30), "b": blobs(n=30, seed=1)}
+    (table,) = paper.leaderboards(dmvc.run_trials(data, methods=methods, rates=[0], repeats=1))
+    assert [row[0] for row in table.rows] == ["one_feature"]
+    assert "on every set: Slices." in " ".join(table.notes)
+
+
 def test_ranks_and_their_diagram(results):
     table = results.ranks.query("order == 'shuffled' and rate == 0")
     assert table["mean_rank"].tolist() == [1, 2, 3]

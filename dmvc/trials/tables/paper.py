@@ -136,10 +136,17 @@ def leaderboards(results: TrialResults) -> Iterator[Table]:
             for rate, group in part.groupby("rate")
         }
         columns["CPU seconds"] = {str(method): _seconds(value) for method, value in cpu.items()}
+        ran = _whole(results, results.summary)
+        ran = ran[(ran["mechanism"] == mechanism) & (ran["order"] == "shuffled")]
+        listed = ran["method"].isin(part["method"])
+        seeds = _range(ran.loc[listed, "n"])
         notes = [
-            f"Means over {_range(part['n'])} data sets, at each missing rate.",
-            f"{_MARKED} The time is each set's median for one fit.",
+            f"Means over {_range(part['n'])} data sets and {seeds} seed{'s' * (seeds != '1')}, "
+            f"at each missing rate. {_MARKED}",
+            "The time of one fit is the mean of the sets' medians.",
         ]
+        if absent := list(dict.fromkeys(ran.loc[~listed, "method"])):
+            notes.append(f"Left out, for lack of a score on every set: {'; '.join(absent)}.")
         if len(own := audit[audit["mechanism"] == mechanism]):
             columns["Order gap"] = dict(zip(own["method"], map(percent, own["gap"]), strict=True))
             verdicts = (Strong(v) if v == "flagged" else v for v in own["verdict"])
