@@ -2,8 +2,10 @@ import pandas as pd
 from markdown_it import MarkdownIt
 
 import dmvc
-from dmvc.trials.markup import to_latex, to_markdown
-from dmvc.trials.tables import Strong, Table, score_tables
+from dmvc.trials.tables.cells import Strong, Table
+from dmvc.trials.tables.latex import to_latex
+from dmvc.trials.tables.markup import to_markdown
+from dmvc.trials.tables.scores import score_tables
 from tests.trials.toys import Scripted, Slices, blobs
 
 ODD = r"a|b *c* _d_ <i>e</i> [f](g) $h$ 5% \input{x} &amp; #1~^"
@@ -18,7 +20,7 @@ def test_names_stay_text_in_markdown():
 
 def test_names_stay_text_in_latex():
     latex = to_latex(Table("t", ["name", "x"], [[r"[a_b] & \input{x} 5%", Strong("1 ± 2")]]))
-    assert r"{[}a\_b] \& \textbackslash{}input\{x\} 5\% & \textbf{1 $\pm$ 2} \\" in latex
+    assert r"{[}a\_b] \& \textbackslash{}input\{x\} 5\% & \textbf{1}{\tiny$\pm$2} \\" in latex
 
 
 def test_long_latex_tables_are_split_and_lose_no_row():
