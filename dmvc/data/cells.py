@@ -3,12 +3,13 @@
 import contextlib
 import re
 import unicodedata
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dmvc.errors import InputError
+from dmvc.errors import DataWarning, InputError
 
 _NO_VALUE = {"", "na", "n/a", "n.a.", "nan", "null", "#n/a", "#na", "<na>", "\\n", "."}
 _NO_VALUE |= {"[not available]", "not available", "missing"}
@@ -22,6 +23,8 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} '])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")
     for mark, other in _OTHER_MARK.items()
 }
+# A point in a number that no thousands mark would explain.
+_DECIMAL_POINT = re.compile(r"(?<![\d.])0\.\d|\d\.(?!\d{3}(?!\d))\d|\d{4}\.\d")
 
 
 def fold(text: str) -> str:
@@ -101,6 +104,8 @@ class NumberReader:
             joined = "\0".join(texts)
         if self.mark is None and ("." in joined or "," in joined):
             self.mark = self._settle_mark(texts, joined)
+            if self.mark == "." and not _DECIMAL_POINT.search(joined):
+                self._question_points(cells)
         mark = self.mark or "."
         if "_" not in joined and _OTHER_MARK[mark] not in joined:
             if mark == "," and texts is flat:
@@ -116,6 +121,22 @@ class NumberReader:
         known = {cell: to_number(cell, mark) for cell in dict.fromkeys(flat)}
         numbers = np.array([known[cell] for cell in flat], object).reshape(cells.shape)
         return numbers.astype(float), np.equal(numbers, None)  # type: ignore[call-overload]
+
+    def _question_points(self, cells: np.ndarray) -> None:
+        """Warn of a column such as 871, 1.565, 60, whose points may mark thousands."""
+        for column in cells.reshape(len(cells), -1).T:
+            texts = [cell for cell in column if isinstance(cell, str)]
+            grouped = [text for text in texts if "." in text and _GROUPED[","].fullmatch(text)]
+            has_whole = any(re.fullmatch(r"-?[1-9]\d{0,2}", text) for text in texts)
+            if grouped and (has_whole or any(text.count(".") > 1 for text in grouped)):
+                warnings.warn(
+                    f"the points in {self.source} are read as decimal marks, but in numbers such "
+                    f"as {grouped[0]!r} they may mark thousands; say --decimal point or "
+                    "--decimal comma",
+                    DataWarning,
+                    stacklevel=2,
+                )
+                return
 
     def _settle_mark(self, texts: list[str], joined: str) -> str | None:
         if "," not in joined and self._separator != ";":

@@ -42,7 +42,8 @@ def make_estimator(name: str, /, **parameters: Any) -> "MultiViewClustering":
     known = inspect.signature(kind).parameters
     if unknown := [key for key in parameters if key not in known]:
         raise InputError(f"{name} has no parameter {unknown[0]!r}; it has {', '.join(known)}")
-    return kind.paper(**parameters) if paper else kind(**parameters)  # type: ignore[attr-defined]
+    make: Any = kind
+    return make.paper(**parameters) if paper else make(**parameters)
 
 
 def method_name(kind: type) -> str:

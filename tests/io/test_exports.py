@@ -99,6 +99,12 @@ def test_a_long_table_holds_several_views(load_text):
     assert load_text("id,gene,count\na,x,1\nb,x,2\n").feature_names == [["gene=x", "count"]]
 
 
+@pytest.mark.parametrize("row", ["B,y,rna", "b,Y,rna", "b,y,RNA", "b,y,rna."])
+def test_a_name_that_a_long_table_spells_in_two_ways(load_text, row):
+    with pytest.warns(DataWarning, match="which are kept apart"):
+        load_text(f"sample,feature,view,value\na,x,rna,1\na,y,rna,2\nb,x,rna,3\n{row},4\n")
+
+
 def test_columns_are_kept_by_a_pattern(load_text, command):
     data = load_text(MAXQUANT, "id,x\nab,1\n", keep_columns="^Intensity (.+)")
     assert (data.ids.tolist(), data.views[0].tolist()) == (["ab", "cd"], [[7, 9], [8, 10]])

@@ -221,7 +221,18 @@ def test_empty_and_constant_columns_stay_for_the_estimator_to_ignore(load_text):
 
 
 def test_a_sample_called_total_stays_if_it_is_none(load_text):
-    assert load_text(CLEAN + "Total,3,4\n").n_samples == 5
+    with pytest.warns(DataWarning, match="'Total', is read as data"):
+        assert load_text(CLEAN + "Total,3,4\n").n_samples == 5
+
+
+@pytest.mark.filterwarnings("error::dmvc.DataWarning")
+def test_points_that_may_mark_thousands(load_text):
+    counts = "id\tx\ty\na\t871\t3\nb\t1.565\t4\nc\t60\t5\n"
+    with pytest.warns(DataWarning, match="'1.565' they may mark thousands"):
+        load_text(counts)
+    assert load_text(counts, decimal="comma").views[0][1, 0] == 1565
+    for plain in (counts.replace("60", "0.125"), "id,age,x\na,31,1.565\nb,45,0\nc,52,2.250\n"):
+        assert 1.565 in load_text(plain).views[0]
 
 
 def test_excel_sheets_are_views():

@@ -1,7 +1,8 @@
 """Long tables, with one row for each sample and feature, read as views."""
 
 import re
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from dmvc.data.categories import listed
 from dmvc.data.cells import NumberReader, as_text, fold, is_word
 from dmvc.data.join import Part, names_ids, names_samples
-from dmvc.errors import InputError
+from dmvc.errors import DataWarning, InputError
 from dmvc.io.options import ReadOptions
 from dmvc.io.scratch import Scratch
 from dmvc.io.tables.header import is_distinct, names_features
@@ -118,7 +119,10 @@ def read_long(
             part.labels = typed_column(list(texts[label_at][firsts]))
         if absent := view.size - len(rows):
             part.notes.append(f"view {own!r}: {absent:,} values have no row: empty cells, not 0")
+            for names in (texts[at.sample][samples], texts[at.feature][features]):
+                _question_spellings(names, source)
         parts.append(part)
+    _question_spellings([part.name for part in parts], source)
     others = [n for c, n in enumerate(layout.names) if n and c not in (*keys, at.value)]
     note = f"{source} is a long table, read with one value for each sample and feature"
     parts[0].notes[:0] = [
@@ -126,6 +130,20 @@ def read_long(
         note + f"; did not use {listed(others)}" * bool(others),
     ]
     return parts
+
+
+def _question_spellings(names: Iterable[str], source: str) -> None:
+    """Warn of two names that are probably one, typed in two ways."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (first := seen.setdefault(fold(name).strip(".,;: "), name)) != name:
+            warnings.warn(
+                f"{source} has both {first!r} and {name!r}, which are kept apart; spell them "
+                "alike if they are the same",
+                DataWarning,
+                stacklevel=2,
+            )
+            return
 
 
 def _is_key(layout: Layout, at: int) -> bool:

@@ -277,6 +277,12 @@ class Table(Candidate):
         means = sums / np.maximum(self._n_numbers - 1, 1)
         fits = np.isclose(last, sums, rtol=0.01) | np.isclose(last, means, rtol=0.01, atol=0.005)
         if len(self.row_names) < 3 or 2 * fits.sum() < np.isfinite(last).sum():
+            warnings.warn(
+                f"the last row of {self.source}, {self.row_names[-1]!r}, is read as data, since it "
+                "is not the sum or the mean of the rows above; remove it if it is a summary",
+                DataWarning,
+                stacklevel=2,
+            )
             return False
         notes.append(f"{self.source}: skipped the last row, {self.row_names[-1]!r}")
         return True
