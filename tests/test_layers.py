@@ -11,7 +11,7 @@ from tests.tcgl.planted import blobs
 _PAGE = (ROOT / "docs/architecture.md").read_text()
 _PACKAGES = re.findall(r"^\| `(\w+)/` \|", _PAGE, re.MULTILINE)
 #: From the top down. Below the packages lie the modules that any of them may use.
-LAYERS = ["__main__", *_PACKAGES, "parameters", "compiled", "errors"]
+LAYERS = ["__main__", *_PACKAGES, "parameters", "compiled", "redaction", "errors"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
     for path in ROOT.glob("dmvc/**/*.py")

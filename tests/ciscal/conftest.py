@@ -1,7 +1,7 @@
 import pytest
 
-from dmvc.methods import fitting
 from dmvc.methods.ciscal import settings, square
+from dmvc.runtime import resources
 
 
 @pytest.fixture
@@ -11,6 +11,8 @@ def use_blocks(monkeypatch):
     def use(rows):
         monkeypatch.setattr(settings, "ONE_BLOCK_ROWS", 0)
         monkeypatch.setattr(square, "TILE_ROWS", 8)
-        monkeypatch.setattr(fitting, "adopt", lambda engine, _: setattr(engine, "block_rows", rows))
+        monkeypatch.setattr(
+            resources, "adopt", lambda engine, _: setattr(engine, "block_rows", rows)
+        )
 
     return use
