@@ -39,5 +39,13 @@ srun --cpus-per-task "$threads" --no-kill --kill-on-bad-exit=0 --wait=0 \
     --death-timeout 300 "${cluster[@]}" &>>"dask-$SLURM_JOB_ID.log" &
 
 # A job that Slurm has requeued goes on from its last finished step.
-if [[ ${SLURM_RESTART_COUNT:-0} -gt 0 && $1 != predict ]]; then set -- "$@" --resume; fi
+if [[ ${SLURM_RESTART_COUNT:-0} -gt 0 ]]; then
+    again=()
+    for word in "$@"; do
+        # A sweep has replaced the earlier one by now. Other commands replace output at their end.
+        [[ $word == --overwrite && $1 =~ ^(trials|audit)$ ]] || again+=("$word")
+    done
+    [[ $1 == convert ]] || again+=(--resume)
+    set -- "${again[@]}"
+fi
 dmvc "$@" "${cluster[@]}" --min-workers "$SLURM_NTASKS" --wait 300

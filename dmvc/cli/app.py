@@ -20,6 +20,7 @@ from dmvc.cli.groups import SectionedCommand, with_option_groups
 from dmvc.cli.impute import impute
 from dmvc.cli.inspect import inspect
 from dmvc.cli.predict import predict
+from dmvc.cli.remote import with_remote_folders
 from dmvc.cli.report import report
 from dmvc.cli.trials import trials
 from dmvc.errors import InputError, RunError
@@ -45,6 +46,8 @@ _COMMANDS: dict = {
     "report": report,
 }
 for _name, _command in _COMMANDS.items():
+    # These two write to a URL themselves, with the help of the workers.
+    _command = _command if _command in (cluster, predict) else with_remote_folders(_command)
     app.command(_name, cls=SectionedCommand)(with_option_groups(_command))
 
 

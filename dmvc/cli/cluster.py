@@ -5,23 +5,27 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dmvc.cli.console import progress_bar, say, shown_warnings
+from dmvc.cli.console import say, shown_as, shown_warnings
 from dmvc.cli.explain import ExplainOptions
 from dmvc.cli.inputs import InputOptions, Inputs
 from dmvc.cli.placement import Placement
 from dmvc.cli.settings import parse_settings
 from dmvc.cli.sheets import SheetOptions
+from dmvc.cli.workplace import Workplace, open_workplace
 from dmvc.errors import InputError
 
 if TYPE_CHECKING:
     from dmvc.data.dataset import Dataset
+    from dmvc.io.outputs.run_folder import RunFolder
     from dmvc.methods.base import MultiViewClustering
+    from dmvc.runtime.columns import Columns
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
 _CANDIDATES_PRINTED = 5
@@ -39,7 +43,7 @@ def cluster(
             help="The number of clusters; or auto, or a range such as 2-8, to choose it.",
         ),
     ],
-    out: Annotated[Path, typer.Option("-o", "--out", help="The folder for the results.")],
+    out: Annotated[str, typer.Option("-o", "--out", help="The folder or URL for the results.")],
     reading: InputOptions,
     known: SheetOptions,
     explaining: ExplainOptions,
@@ -66,9 +70,20 @@ def cluster(
     labels_only: Annotated[
         bool, typer.Option("--no-explanation", help="Do not write OUT/explanation.")
     ] = False,
+    labels_format: Annotated[
+        str, typer.Option(metavar="csv|parquet", help="Write labels.csv or labels.parquet.")
+    ] = "csv",
+    keep_samples: Annotated[
+        bool | None,
+        typer.Option(
+            help="Save each sample's embedding and graph with the model. By default, only of "
+            "fewer than a million samples.",
+            show_default=False,
+        ),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Cluster the samples, and write labels.csv, run.json, the model and an explanation to OUT."""
+    """Cluster the samples, and write the labels, run.json, the model and an explanation to OUT."""
     from dmvc.io.outputs.run_folder import run_files
     from dmvc.methods.registry import make_estimator
     from dmvc.runtime.ownership import refuse_inputs
@@ -79,84 +94,108 @@ def cluster(
     flags |= {"preprocess": _preparations(preprocess), "max_features": max_features}
     given = {name: value for name, value in flags.items() if value is not None}
     model = make_estimator(method, **given | parse_settings(settings))
-    refuse_inputs(run_files(out), known.files(reading, inputs))
-    load = partial(known.load, reading, inputs, placement.memory or model.memory)
-    cluster_into(
-        out, model, load, placement, overwrite, inputs, None if labels_only else explaining
-    )
-    say(f"the labels are in {out / 'labels.csv'}")
+    if labels_format not in ("csv", "parquet"):
+        raise InputError(f"--labels-format is csv or parquet, not {labels_format!r}")
+    refuse_inputs(run_files(out, labels_format), known.files(reading, inputs))
+    output = Output(out, overwrite, labels_format, keep_samples)
+    load = partial(Workplace.load, inputs=inputs, reading=reading, known=known)
+    cluster_into(output, model, load, placement, inputs, None if labels_only else explaining)
+    say(f"the labels are in {out.rstrip('/')}/labels.{labels_format}")
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a run's results go, and in which form."""
+
+    place: Path | str
+    overwrite: bool = False
+    labels_format: str = "csv"
+    #: Whether the model has each sample's embedding and graph. None leaves it to the run's size.
+    keep_samples: bool | None = None
 
 
 def cluster_into(
-    out: Path,
+    output: Output,
     model: "MultiViewClustering",
-    load: Callable[[], tuple["Dataset", Any]],
+    load: Callable[[Workplace], tuple["Dataset", Any]],
     placement: Placement,
-    overwrite: bool,
     inputs: list[str],
     explaining: ExplainOptions | None = None,
 ) -> None:
     """Fit and write one run, and print its summary. `load` gives the data and a sheet or None."""
+    from dmvc.data.limits import is_huge
     from dmvc.io.outputs import run_folder
+    from dmvc.runtime.resources import DefaultStore
 
-    clock = _Clock("reading")
-    with shown_warnings() as doubts, run_folder.claim_folder(out, overwrite, placement.resume):
+    clock, overwrite = _Clock("reading"), output.overwrite
+    with ExitStack() as stack:
+        doubts = stack.enter_context(shown_warnings())
+        folder = stack.enter_context(
+            run_folder.open_run_folder(
+                output.place, overwrite, placement.resume, output.labels_format
+            )
+        )
+        stack.enter_context(shown_as(out := folder.local, folder.place))
+        store = placement.store or (model.store and str(model.store)) or DefaultStore(folder.store)
+        workplace = stack.enter_context(
+            open_workplace(placement, store, placement.memory or model.memory, clock.enter)
+        )
         if explaining or run_folder.is_explained(out):
             (explaining or ExplainOptions()).check_output(out, overwrite)
-        data, table = load()
+        data, table = load(workplace)
+        asks_nothing = explaining == ExplainOptions() and table is None
+        if asks_nothing and is_huge(data.n_samples):
+            say("note: so large a run is not explained by default; dmvc explain does that")
+            explaining = None
         sheet = explaining.check(data, table) if explaining else None
         if placement.resume and not overwrite and (out / run_folder.RECORD).exists():
-            model = _finished(out, model, data, placement.memory or model.memory)
-            asks_nothing = explaining == ExplainOptions() and sheet is None
+            model = _finished(out, model, data, workplace.memory)
             if asks_nothing and (out / run_folder.EXPLANATION).exists():
                 return
         else:
             about = {"inputs": inputs, "notes": data.notes, "warnings": doubts}
-            _fit_and_write(out, model, data, placement, clock, about)
+            _fit_and_write(folder, output, model, data, workplace, clock, about)
+        workplace.close_cluster()
         # The run is whole by now, so that nothing is lost if this is cut short.
         if explaining:
             explaining.write(out, model, data, sheet, overwrite)
+            folder.publish()
 
 
 def _fit_and_write(
-    out: Path,
+    folder: "RunFolder",
+    output: Output,
     model: "MultiViewClustering",
     data: "Dataset",
-    placement: Placement,
+    workplace: Workplace,
     clock: "_Clock",
     about: dict[str, Any],
 ) -> None:
     from dmvc.cli.run_record import run_record
-    from dmvc.io.outputs import run_folder
+    from dmvc.data.limits import is_huge
     from dmvc.methods.fitting import data_needs
     from dmvc.report.receipt import remove_report
-    from dmvc.runtime.resources import DefaultStore
 
-    with ExitStack() as stack:
-        # Bad parameters are refused before a cluster is started for them.
-        data_needs(model, data)
-        clock.enter("starting")
-        model.set_params(
-            executor=stack.enter_context(placement.open()),
-            memory=placement.memory or model.memory,
-            n_threads=placement.threads or model.n_threads,
-            store=placement.store or model.store or DefaultStore(out.resolve() / run_folder.STATE),
-            resume=placement.resume,
-        )
-        show = stack.enter_context(progress_bar())
-
-        def progress(stage: str, done: int, total: int) -> None:
-            clock.enter(stage)
-            show(stage, done, total)
-
-        with model.fitting(data, progress):
-            progress("writing", 0, 1)
-            scores = _scores(model, data)
-            labels = data.ids, model.labels_, model.confidence_
-            record = run_record(model, about | scores)
-            run_folder.write_run(out, labels, record, model.save, clock.totals)
-            remove_report(out)
-    print_summary(model, scores.get("scores"))
+    # Bad parameters are refused before a cluster is started for them.
+    data_needs(model, data)
+    if (samples := output.keep_samples) is None and not (samples := not is_huge(data.n_samples)):
+        say("note: the model will lack each sample's embedding and graph (see --keep-samples)")
+    model.set_params(
+        executor=workplace.executor,
+        memory=workplace.memory,
+        n_threads=workplace.placement.threads or model.n_threads,
+        store=workplace.store,
+        resume=workplace.placement.resume,
+    )
+    with workplace.progress() as progress, model.fitting(data, progress) as labels:
+        progress("writing", 0, 1)
+        scores = scores_of(labels, data)
+        record = run_record(model, about | ({"scores": scores} if scores else {}))
+        labels = labels.with_column("id", data.per_sample("ids"))
+        folder.write(labels, record, partial(model.save, samples=samples), clock.totals)
+        remove_report(folder.local)
+        folder.publish(labels=True)
+    print_summary(model, scores)
 
 
 def print_summary(model: "MultiViewClustering", scores: dict[str, float] | None) -> None:
@@ -184,10 +223,17 @@ def score_line(scores: dict[str, float]) -> str:
     return "  ".join(f"{name} {scores[key]:.4f}" for key, name in names.items())
 
 
-def _scores(model: "MultiViewClustering", data: "Dataset") -> dict[str, Any]:
+def scores_of(labels: "Columns", data: "Dataset") -> dict[str, float] | None:
+    """Return the scores of a result, if the data has known classes."""
+    from dmvc.data.limits import is_huge
+    from dmvc.trials.counted_scores import counted_score
     from dmvc.trials.metrics import score
 
-    return {} if data.labels is None else {"scores": score(data.labels, model.labels_)}
+    if (classes := data.per_sample("labels")) is None:
+        return None
+    if is_huge(data.n_samples):
+        return counted_score(labels.with_column("class", classes))
+    return score(data.labels, labels.sliced("cluster")[:])
 
 
 def _finished(

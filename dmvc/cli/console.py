@@ -8,10 +8,24 @@ from typing import Any
 
 from dmvc.redaction import without_secrets
 
+_URL_OF_COPY: dict[str, str] = {}
+
 
 def say(message: str) -> None:
     """Print one message as plain text, with no secret of a URL."""
+    for copy, url in _URL_OF_COPY.items():
+        message = message.replace(copy, url)
     print(without_secrets(message), file=sys.stderr)
+
+
+@contextmanager
+def shown_as(copy: object, url: object) -> Iterator[None]:
+    """Make messages name a remote folder in place of its local copy."""
+    _URL_OF_COPY[str(copy)] = str(url)
+    try:
+        yield
+    finally:
+        _URL_OF_COPY.pop(str(copy), None)
 
 
 @contextmanager

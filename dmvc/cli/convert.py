@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 from dmvc.cli.console import progress_bar, say
-from dmvc.cli.inputs import InputOptions, Inputs, say_notes
+from dmvc.cli.inputs import InputOptions, Inputs, has_parquet, say_notes
+from dmvc.cli.placement import Placement
+from dmvc.errors import InputError
 
 
 def convert(
@@ -14,15 +16,31 @@ def convert(
         str, typer.Option("-o", "--output", help="The store to write: a path or URL (data.zarr).")
     ],
     reading: InputOptions,
+    placement: Placement,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the store.")] = False,
 ) -> None:
     """Stream the input into a chunked zarr store, which every command reads without loading it."""
+    from dmvc.io.containers.store import check_target
     from dmvc.io.convert import convert
 
-    with progress_bar() as progress:
+    if placement.store or placement.resume:
+        raise InputError("convert keeps no state, so --store and --resume do not apply")
+    if placement.has_cluster and not has_parquet(inputs):
+        say("note: workers convert only Parquet, so this process does the work")
+        placement = Placement(threads=placement.threads, memory=placement.memory)
+    if placement.has_cluster:
+        check_target(output, overwrite)  # before workers are started for nothing
+    with placement.open() as executor, progress_bar() as progress:
         progress("reading", 0, 1)
         stored = convert(
-            inputs, output, overwrite=overwrite, progress=progress, **reading.keywords()
+            inputs,
+            output,
+            overwrite=overwrite,
+            progress=progress,
+            executor=executor,
+            memory=placement.memory,
+            n_threads=placement.threads,
+            **reading.keywords(),
         )
     say_notes(stored)
     say(f"wrote {stored.n_samples:,} samples in {stored.n_views} view(s) to {output}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dmvc.cli.cluster import Overwrite, cluster_into, print_summary
+from dmvc.cli.cluster import Output, Overwrite, cluster_into, print_summary
 from dmvc.cli.placement import Placement
 
 _MISSING_RATE = 0.3
@@ -31,9 +31,8 @@ def demo(
     print(f"{data.n_samples} handwritten digits in 3 views; {incomplete} of them lack a view")
     if out or placement != Placement():
         with tempfile.TemporaryDirectory() as scratch:
-            cluster_into(
-                out or Path(scratch), TCGL(10), lambda: (data, None), placement, overwrite, []
-            )
+            output = Output(out or Path(scratch), overwrite)
+            cluster_into(output, TCGL(10), lambda _: (data, None), placement, [])
     else:
         model = TCGL(10, executor="local").fit(data)  # with nothing to keep, nothing is written
         print_summary(model, score(data.labels, model.labels_))

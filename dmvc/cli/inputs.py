@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from dmvc.data.dataset import Dataset
+    from dmvc.io.lake import Joining
 
 _PANEL = "How to read the input"
 
@@ -21,7 +22,8 @@ Inputs = Annotated[
         metavar="INPUT...",
         show_default=False,
         help="One .mat, .npz, .h5mu, .rda, .rds or .zarr, or a table or .npy per view. "
-        "NAME=FILE names a view; files with one NAME are stacked.",
+        "NAME=FILE names a view; files with one NAME are stacked. Parquet may be a folder, a "
+        "pattern or a URL.",
     ),
 ]
 
@@ -105,11 +107,16 @@ class InputOptions:
             name: value for name, value in given.items() if value is not False or name == "header"
         }
 
-    def load(self, paths: list[str], memory: str | int | None = None) -> "Dataset":
+    def load(
+        self, paths: list[str], memory: str | int | None = None, joining: "Joining | None" = None
+    ) -> "Dataset":
         """Read the files, and print what the reader decided to standard error."""
-        from dmvc.io.load import load
+        from dmvc.io.lake import Joining
+        from dmvc.io.load import load_paths, named_paths
+        from dmvc.io.options import ReadOptions
 
-        dataset = load(paths, memory=memory, **self.keywords())
+        options = ReadOptions.from_keywords(self.keywords())
+        dataset = load_paths(named_paths(paths), options, joining or Joining(memory=memory))
         say_notes(dataset)
         return dataset
 
@@ -118,6 +125,14 @@ class InputOptions:
         from dmvc.io.tables.sheet import read_sample_sheet
 
         return read_sample_sheet(path, dataset.ids, **self.keywords())
+
+
+def has_parquet(inputs: list[str]) -> bool:
+    """Tell whether workers could help to read the input."""
+    from dmvc.io.lake import may_be_parquet
+    from dmvc.io.load import named_paths
+
+    return any(may_be_parquet(path) for _, path in named_paths(inputs))
 
 
 def say_notes(dataset: "Dataset") -> None:

@@ -80,10 +80,15 @@ class Placement:
         if tls and not (self.tls_ca_file and self.tls_cert):
             raise InputError("TLS needs both --tls-ca-file and --tls-cert")
 
+    @property
+    def has_cluster(self) -> bool:
+        """Whether Dask workers do the work."""
+        return bool(self._given("workers", "scheduler", "scheduler_file"))
+
     @contextmanager
     def open(self) -> Iterator[str]:
         """Yield the value for an ``executor`` parameter, with its cluster up meanwhile."""
-        if not self._given("workers", "scheduler", "scheduler_file"):
+        if not self.has_cluster:
             yield "local"
             return
         from dmvc.runtime.clusters import local_cluster

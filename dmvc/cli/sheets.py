@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from dmvc.data.dataset import Dataset
+    from dmvc.io.lake import Joining
 
 PANEL = "What is known of the samples"
 
@@ -48,7 +49,11 @@ class SheetOptions:
         return [*views, *named, *filter(None, [self.sample_sheet])]
 
     def load(
-        self, reading: InputOptions, inputs: list[str], memory: str | int | None = None
+        self,
+        reading: InputOptions,
+        inputs: list[str],
+        memory: str | int | None = None,
+        joining: "Joining | None" = None,
     ) -> "tuple[Dataset, pd.DataFrame | None]":
         """Read the views, with their batches, and the sheet in the order of their samples."""
         import numpy as np
@@ -60,14 +65,14 @@ class SheetOptions:
         if self.sample_sheet is None:
             if self.batch:
                 raise InputError("--batch names a column of the sample sheet: give --sample-sheet")
-            return reading.load(inputs, memory), None
+            return reading.load(inputs, memory, joining), None
         views = [Path(path).resolve() for _, path in named_paths(inputs)]
         # A workbook may hold both: its sheet about samples is never taken for a view.
         if (own := Path(self.sample_sheet).resolve()) in views and own.suffix.lower() != ".xlsx":
             raise InputError(
                 f"{self.sample_sheet} is given to --sample-sheet, so it cannot also be a view"
             )
-        data = reading.load(inputs, memory)
+        data = reading.load(inputs, memory, joining)
         sheet = reading.read_sheet(self.sample_sheet, data)
         if self.batch:
             cells = sheet[find_column(sheet, self.batch, "--batch")]

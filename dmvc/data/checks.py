@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.views import Matrix, View, is_sparse
+from dmvc.data.views import Matrix, View, is_dask, is_dask_frame, is_sparse
 from dmvc.errors import InputError
 
 
 def as_view(value: Any, name: str) -> View:
     """Return `value` as a numeric matrix with samples in rows, or say why it is none."""
+    if is_dask_frame(value):
+        raise InputError(
+            f"view {name!r} is a Dask DataFrame, which a Dataset would match by position; give it "
+            "to fit, predict or dmvc.convert, which join on the ids"
+        )
     if sparse.issparse(value):
         view = sparse.csr_array(value)
         if not view.has_canonical_format:
@@ -27,8 +32,8 @@ def as_view(value: Any, name: str) -> View:
         raise InputError(
             f"view {name!r} has shape {view.shape}; a view is a matrix with samples in rows"
         )
-    if np.isnan(view.shape).any():
-        raise InputError(f"view {name!r} has unknown chunk sizes: call compute_chunk_sizes() on it")
+    if is_dask(view) and np.isnan(view.shape).any():
+        view = view.copy().compute_chunk_sizes()  # type: ignore[union-attr]
     if np.dtype(view.dtype).kind not in "biuf":
         raise InputError(f"view {name!r} holds {view.dtype} values, not real numbers")
     if 0 in view.shape:

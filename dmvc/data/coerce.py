@@ -6,6 +6,7 @@ from typing import Any
 
 from dmvc.data.checks import as_view
 from dmvc.data.dataset import Dataset, default_names
+from dmvc.data.views import is_dask_frame
 from dmvc.errors import InputError
 
 
@@ -28,7 +29,7 @@ def as_dataset(data: Any, mask: Any = None) -> Dataset:
         data = mudata_dataset(data)
     elif isinstance(data, list | tuple | Mapping):
         views = list(data.values() if isinstance(data, Mapping) else data)
-        if not any(map(_is_frame, views)):
+        if not any(_is_frame(view) or is_dask_frame(view) for view in views):
             return Dataset(data, mask=mask)
         data = _joined(views, list(data) if isinstance(data, Mapping) else default_names(len(data)))
     elif not isinstance(data, Dataset):
@@ -51,9 +52,13 @@ def _is_frame(value: Any) -> bool:
 
 
 def _joined(views: Sequence[Any], names: Sequence[Any]) -> Dataset:
-    from dmvc.data.frames import frame_part
+    from dmvc.data.frames import computed_frame, frame_part
     from dmvc.data.join import Part, join
 
+    views = [
+        computed_frame(view, f"view {name!r}", len(views) > 1) if is_dask_frame(view) else view
+        for view, name in zip(views, names, strict=True)
+    ]
     parts = [
         frame_part(view, name, f"view {name!r}")
         if _is_frame(view)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dmvc.data.checks import as_view, observed_rows
+from dmvc.data.columns import LazyColumn, RowNumbers
 from dmvc.data.views import View, iter_pieces, take_rows
 from dmvc.errors import InputError
 
@@ -71,9 +72,11 @@ class Dataset:
                 for name, view in zip(self.view_names, self.views, strict=True)
             )
             raise InputError(f"views need one row per sample, but their lengths differ: {lengths}")
-        self.declared_mask = None if mask is None else self._checked_mask(mask)
-        self.ids = np.arange(self.n_samples) if ids is None else self._per_sample(ids, "ids")
-        self.labels = None if labels is None else self._per_sample(labels, "labels")
+        self._columns = {
+            "declared_mask": None if mask is None else self._checked_mask(mask),
+            "ids": RowNumbers(self.n_samples) if ids is None else self._per_sample(ids, "ids"),
+            "labels": None if labels is None else self._per_sample(labels, "labels"),
+        }
         self.batches = None if batches is None else self._per_sample(batches, "batches")
         self.feature_names = list(feature_names or [None] * len(views))
         self.notes = list(notes)
@@ -87,6 +90,25 @@ class Dataset:
     def n_views(self) -> int:
         """The number of views."""
         return len(self.views)
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        """One id per sample."""
+        return self._loaded("ids")
+
+    @cached_property
+    def labels(self) -> np.ndarray | None:
+        """The known classes, if there are any."""
+        return self._loaded("labels")
+
+    @cached_property
+    def declared_mask(self) -> np.ndarray | None:
+        """The mask that was passed."""
+        return self._loaded("declared_mask")
+
+    def per_sample(self, name: str) -> Any:
+        """Return "ids", "labels" or "declared_mask" for slicing, without loading it."""
+        return self.__dict__[name] if name in self.__dict__ else self._columns[name]
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -106,9 +128,9 @@ class Dataset:
         """Return a data set with some constructor arguments changed. No view is copied."""
         current: dict[str, Any] = {
             "views": self.views,
-            "mask": self.declared_mask,
-            "ids": self.ids,
-            "labels": self.labels,
+            "mask": self.per_sample("declared_mask"),
+            "ids": self.per_sample("ids"),
+            "labels": self.per_sample("labels"),
             "batches": self.batches,
             "view_names": self.view_names,
             "feature_names": self.feature_names,
@@ -132,20 +154,24 @@ class Dataset:
         widths = {n: view.shape[1] for n, view in zip(self.view_names, self.views, strict=True)}
         return f"Dataset(n_samples={self.n_samples}, n_features={widths})"
 
-    def _per_sample(self, values: Any, what: str) -> np.ndarray:
-        array = np.asarray(values)
+    def _loaded(self, name: str) -> Any:
+        column = self._columns[name]
+        return column[:] if isinstance(column, LazyColumn) else column
+
+    def _per_sample(self, values: Any, what: str) -> Any:
+        array = values if isinstance(values, LazyColumn) else np.asarray(values)
         if array.shape != (self.n_samples,):
             raise InputError(f"{what} has shape {array.shape} for {self.n_samples} samples")
         return array
 
-    def _checked_mask(self, mask: Any) -> np.ndarray:
-        array = np.asarray(mask)
+    def _checked_mask(self, mask: Any) -> Any:
+        array: Any = mask if isinstance(mask, LazyColumn) else np.asarray(mask)
         expected = (self.n_samples, self.n_views)
         if array.shape != expected:
             raise InputError(f"mask has shape {array.shape}; samples x views is {expected}")
         if array.dtype != bool and not np.isin(array, (0, 1)).all():
             raise InputError("mask must hold only True (or 1, observed) and False (or 0, missing)")
-        return array.astype(bool)
+        return array if isinstance(array, LazyColumn) else array.astype(bool)
 
 
 def default_names(n_views: int) -> list[str]:

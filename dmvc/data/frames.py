@@ -1,5 +1,6 @@
 """pandas DataFrames as views: the index gives the ids, and categories are encoded."""
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -7,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dmvc.data.categories import Encoding, TextColumn, distinct_names
+from dmvc.data.categories import Encoding, TextColumn, distinct_names, listed
 from dmvc.data.cells import NumberReader, as_text
 from dmvc.data.dataset import Dataset
 from dmvc.data.join import Part, names_ids, refuse_repeats
-from dmvc.errors import InputError
+from dmvc.errors import DataWarning, InputError
 
 
 def frame_part(frame: pd.DataFrame, name: str, source: str) -> Part:
@@ -23,6 +24,7 @@ def frame_part(frame: pd.DataFrame, name: str, source: str) -> Part:
         frame = frame.set_index(key)
         notes.append(f"view {name!r}: the ids are in the column {key!r}")
     ids = index_ids(frame.index, source)
+    frame = _with_vectors_spread(frame, source)
     columns = distinct_names(map(as_text, frame.columns))
     kinds = set(frame.dtypes)
     view: Any
@@ -37,6 +39,48 @@ def frame_part(frame: pd.DataFrame, name: str, source: str) -> Part:
         notes += encoding.note(name)
     features = None if _is_numbered(frame.columns) else columns
     return Part(name, source, view, ids, features, numbered=_is_numbered(frame.index), notes=notes)
+
+
+def declared_ids(frame: pd.DataFrame, source: str) -> tuple[bool, Any]:
+    """Tell whether a Dask DataFrame like this one has ids, and their column or None for the index.
+
+    An unnamed index of integers often starts again in each partition, so a column goes before it.
+    """
+    if frame.index.name not in (None, "__null_dask_index__") or frame.index.dtype.kind not in "iu":
+        return True, None
+    named = [
+        column
+        for column, kind in frame.dtypes.items()
+        if isinstance(column, str) and names_ids(column) and kind.kind != "f"
+    ]
+    if len(named := [column for column in named if column.lower() == "id"] or named) > 1:
+        raise InputError(f"{source} has the columns {listed(named)}; make its ids the index")
+    return bool(named), next(iter(named), None)
+
+
+def computed_frame(lazy: Any, source: str, is_joined: bool) -> pd.DataFrame:
+    """Return a Dask DataFrame as one of pandas, with its ids as the index."""
+    import dask
+
+    has_ids, key = declared_ids(lazy._meta, source)
+    parts = [part for part in dask.compute(*lazy.to_delayed()) if len(part)] or [lazy._meta]
+    frame = pd.concat(parts).astype(dict.fromkeys(lazy._meta.select_dtypes("category"), "category"))
+    for column, cells in frame.select_dtypes("string").items():
+        if column != key and cells.dropna().str.match(r"\[\s*-?\d").head(100).sum() > 1:
+            raise InputError(
+                f"the lists in the column {column!r} of {source} have become text; make the frame "
+                "under dask.config.set({'dataframe.convert-string': False})"
+            )
+    if has_ids:
+        return frame if key is None else frame.set_index(key)
+    if frame.index.is_unique:
+        return frame.rename_axis(None)
+    if not all(_is_numbered(part.index.rename(None)) for part in parts):
+        return frame
+    if is_joined:
+        message = f"{source} has no ids, so its rows are matched by their order"
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return frame.reset_index(drop=True)
 
 
 def index_ids(index: pd.Index, source: str) -> np.ndarray:
@@ -74,6 +118,28 @@ def _id_column(frame: pd.DataFrame) -> Any:
     first = frame.columns[0]
     named = isinstance(first, str) and names_ids(first) and frame.columns.is_unique
     return first if named and frame.shape[1] > 1 and frame[first].dtype.kind != "f" else None
+
+
+def _with_vectors_spread(frame: pd.DataFrame, source: str) -> pd.DataFrame:
+    """Give each number in a column of lists a column of its own. A null is a row of NaN."""
+    parts, last = [], 0
+    for at in [at for at, kind in enumerate(frame.dtypes) if kind.kind == "O"]:
+        has = (cells := frame.iloc[:, at]).notna().to_numpy()
+        if has.any() and isinstance(cells.iloc[has.argmax()], list | tuple | np.ndarray):
+            try:
+                rows = np.stack([np.asarray(cell, float) for cell in cells[has]])
+                vectors = np.full((len(cells), *rows.shape[1:]), np.nan)
+                vectors[has] = rows
+                spread = pd.DataFrame(vectors, frame.index)
+            except (ValueError, TypeError) as error:
+                raise InputError(
+                    f"the column {cells.name!r} of {source} needs lists of numbers of one length"
+                ) from error
+            if frame.shape[1] == 1:
+                return spread
+            parts += [frame.iloc[:, last:at], spread.add_prefix(f"{cells.name}[").add_suffix("]")]
+            last = at + 1
+    return pd.concat([*parts, frame.iloc[:, last:]], axis=1) if parts else frame
 
 
 def _encoded(

@@ -13,6 +13,13 @@ MAX_TABLE_COLUMNS = 2_000_000
 MAX_LINE = 64 * 2**20
 #: Distinct values in one column of categories.
 MAX_CATEGORIES = 1_000
+#: From this many samples on, what there is one of per sample stays in stores.
+HUGE_SAMPLES = 1_000_000
+
+
+def is_huge(n_samples: int) -> bool:
+    """Tell whether the driver should hold nothing per sample."""
+    return n_samples >= HUGE_SAMPLES
 
 
 def check_count(count: int, limit: int, what: str, source: str) -> None:

@@ -43,6 +43,8 @@ def store_urls(view: View) -> list[str]:
     for place in _held(view, StorePath):
         if isinstance(store := place.store, LocalStore):
             urls.append(str(store.root / place.path))
+        elif isinstance(store, _UrlStore):
+            urls.append(f"{store.url.rstrip('/')}/{place.path}")
         elif isinstance(store, FsspecStore):
             system = getattr(store.fs, "sync_fs", store.fs)
             urls.append(f"{system.unstrip_protocol(store.path)}/{place.path}")

@@ -26,6 +26,11 @@ def is_dask(view: View) -> bool:
     return hasattr(view, "__dask_graph__")
 
 
+def is_dask_frame(view: View) -> bool:
+    """Tell whether a view is a Dask DataFrame."""
+    return is_dask(view) and hasattr(type(view), "columns")
+
+
 def is_sparse(view: View) -> bool:
     """Tell whether a view stores only its non-zero cells."""
     return hasattr(view, "nnz")

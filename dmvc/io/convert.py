@@ -1,24 +1,33 @@
 """Stream files into a store."""
 
+import secrets
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dmvc.data.coerce import as_dataset
 from dmvc.data.dataset import Dataset
 from dmvc.data.origins import store_urls
-from dmvc.data.views import is_sparse
+from dmvc.data.views import is_dask_frame, is_sparse
 from dmvc.errors import InputError, ResourceError
-from dmvc.io.containers.store import Progress, check_target, write_store
+from dmvc.io import lake
+from dmvc.io.containers.store import Progress, check_target, fill_store, write_store
 from dmvc.io.files import is_url
-from dmvc.io.load import Inputs, load, named_paths, read
+from dmvc.io.finish import adds_nothing
+from dmvc.io.load import Inputs, load, named_paths, read, whole_lake
 from dmvc.io.options import PathLike, ReadOptions
 from dmvc.io.scratch import Scratch
+from dmvc.lake.frames import dask_frames, frames_lake
+from dmvc.redaction import without_secrets
 from dmvc.runtime.ownership import refuse_inputs
+from dmvc.runtime.resources import Resources
 from dmvc.runtime.safe_files import draft_folder
+from dmvc.runtime.urls import as_place
 
 
 def convert(
@@ -27,14 +36,17 @@ def convert(
     *,
     overwrite: bool = False,
     progress: Progress | None = None,
+    executor: str = "auto",
+    memory: str | int | None = None,
+    n_threads: int | None = None,
     **options: Any,
 ) -> Dataset:
     """Write files, or a data set, as a chunked zarr store, without loading a whole view.
 
     Parameters
     ----------
-    inputs : path, list or dict of paths, or Dataset
-        What `dmvc.load` takes, or a data set.
+    inputs : path, list or dict of paths or of Dask DataFrames, or Dataset
+        What `dmvc.load` takes, frames that are joined on their ids, or a data set.
     target : path or URL
         The store. It appears whole or not at all.
     overwrite : bool
@@ -42,6 +54,9 @@ def convert(
         replaced.
     progress : callable, optional
         Called with a stage, the rows done and the rows in all.
+    executor, memory, n_threads
+        As in `dmvc.TCGL`. Workers read, join and write Parquet tables and Dask DataFrames. This
+        process converts other input.
     **options
         The options of `dmvc.load`.
 
@@ -50,7 +65,15 @@ def convert(
     Dataset
         The store, opened, with the notes from reading the files.
     """
-    place = str(target)
+    place, joining = (
+        str(as_place(target)),
+        lake.Joining(executor, memory, n_threads, None, progress),
+    )
+    views = inputs.values() if isinstance(inputs, Mapping) else inputs
+    if isinstance(inputs, list | tuple | Mapping) and any(map(is_dask_frame, views)):  # type: ignore[arg-type]
+        if not options and (joined := _convert_frames(inputs, place, overwrite, joining)):
+            return joined
+        inputs = as_dataset(inputs)
     if not isinstance(inputs, Dataset):
         paths, checked = named_paths([inputs]), ReadOptions.from_keywords(options)
         refuse_inputs([place], [*(path for _, path in paths), *checked.files()])
@@ -59,14 +82,55 @@ def convert(
     else:
         refuse_inputs([place], [url for view in inputs.views for url in store_urls(view)])
     check_target(place, overwrite)
+    is_direct = (
+        not isinstance(inputs, Dataset) and adds_nothing(checked) and checked.labels != "none"
+    )
+    if is_direct and (tables := whole_lake(paths, lake.parquet_inputs(paths, checked), checked)):
+        with joining.resources() as resources:
+            return _convert_lake(tables, place, overwrite, resources, progress)
     # Not the system's folder for temporary files, which is often small, or in memory.
     near = None if is_url(place) else next(p for p in Path(place).absolute().parents if p.is_dir())
     with draft_folder((near or Path(tempfile.gettempdir())) / f"{Path(place).name}.rows") as folder:
-        dataset = inputs if isinstance(inputs, Dataset) else read(paths, checked, Scratch(folder))
+        if isinstance(inputs, Dataset):
+            dataset = inputs
+        else:
+            dataset = read(paths, checked, Scratch(folder), joining)
         if near is not None:
             _check_disk(dataset, near)
         write_store(dataset, place, overwrite=overwrite, progress=progress)
     return load(place).replace(notes=dataset.notes)
+
+
+def _convert_frames(
+    views: Any, place: str, overwrite: bool, joining: lake.Joining
+) -> Dataset | None:
+    if not (frames := dask_frames(views)):
+        return None
+    check_target(place, overwrite)
+    with ExitStack() as stack:
+        resources = stack.enter_context(joining.resources())
+        if is_url(place):
+            folder = f"{place}.{secrets.token_hex(4)}.frames"
+        else:
+            (path := Path(place).absolute()).parent.mkdir(parents=True, exist_ok=True)
+            folder = f"{stack.enter_context(draft_folder(path.with_suffix('.frames')))}/frames"
+        tables = stack.enter_context(frames_lake(frames, folder, resources))
+        if tables is None:
+            return None
+        return _convert_lake(tables, place, overwrite, resources, joining.progress)
+
+
+def _convert_lake(
+    tables: Any, place: str, overwrite: bool, resources: Resources, progress: Progress | None
+) -> Dataset:
+    from dmvc.lake.joining import join_tables
+
+    def fill(_: Any, url: str) -> tuple[list, list]:
+        join_tables(tables, url, resources, progress)
+        return [t.name for t in tables.tables], [t.feature_names() for t in tables.tables]
+
+    fill_store(fill, place, overwrite)
+    return load(place).replace(notes=without_secrets(tables.notes()))
 
 
 def _check_disk(dataset: Dataset, folder: Path) -> None:

@@ -53,8 +53,12 @@ def format_of(path: str) -> str:
     """Return the format of an input, after checking that there is something to read."""
     stem, suffix, compression = split_name(path)
     if is_url(path):
+        if _FORMAT_OF.get(suffix) == "parquet":
+            raise InputError(f"{path} does not exist")
         if suffix and suffix != ".zarr":
-            raise InputError(f"{path}: only a zarr store is read from a URL; download the file")
+            raise InputError(
+                f"{path}: only zarr and Parquet are read from a URL; download the file"
+            )
         return "zarr"
     file = Path(path)
     if not file.exists():

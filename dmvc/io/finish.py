@@ -5,6 +5,7 @@ import pandas as pd
 
 from dmvc.data.categories import listed
 from dmvc.data.cells import as_text, fold
+from dmvc.data.columns import LazyColumn
 from dmvc.data.dataset import Dataset
 from dmvc.data.views import is_in_memory
 from dmvc.errors import InputError
@@ -16,8 +17,16 @@ from dmvc.io.tables.side_files import read_list
 from dmvc.redaction import without_secrets
 
 
+def adds_nothing(options: ReadOptions) -> bool:
+    """Tell whether `finish` would leave the samples of a store as they are."""
+    files = (each is not None and is_file(each) for each in (options.labels, options.mask))
+    return not (options.zero_rows_missing or any(files))
+
+
 def finish(dataset: Dataset, options: ReadOptions) -> Dataset:
     """Return a data set with what the options add to it."""
+    if isinstance(dataset.per_sample("declared_mask"), LazyColumn) and adds_nothing(options):
+        return dataset.replace(labels=None) if options.labels == "none" else dataset
     notes, labels, mask = list(dataset.notes), dataset.labels, dataset.declared_mask
     if options.labels == "none":
         labels = None

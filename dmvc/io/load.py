@@ -7,17 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from dmvc.data.categories import listed
+from dmvc.data.columns import StoredColumn
 from dmvc.data.dataset import Dataset
 from dmvc.data.limits import MAX_VIEWS, check_count
 from dmvc.data.views import is_in_memory
 from dmvc.errors import DataWarning, InputError
-from dmvc.io.assembly import is_file
+from dmvc.io import lake
 from dmvc.io.containers import annotated, matlab, numpy_files, r_files
 from dmvc.io.containers.reader import container_dataset
-from dmvc.io.files import format_of, is_url, split_name
+from dmvc.io.files import format_of, is_url
 from dmvc.io.finish import finish
 from dmvc.io.options import PathLike, ReadOptions
 from dmvc.io.per_view import ViewFile, per_view_dataset
@@ -28,7 +27,10 @@ Inputs: TypeAlias = PathLike | Mapping[str, PathLike | Sequence[PathLike]]
 
 
 def load(
-    *paths: Inputs | Sequence[Inputs], memory: str | int | None = None, **options: Any
+    *paths: Inputs | Sequence[Inputs],
+    memory: str | int | None = None,
+    executor: str = "auto",
+    **options: Any,
 ) -> Dataset:
     """Read multi-view data from files.
 
@@ -42,9 +44,12 @@ def load(
         One ``.mat``, ``.npz``, ``.h5mu``, ``.rda``, ``.rds`` or zarr store with all views, or one
         table (CSV, TSV, Excel, Parquet) or matrix per view. Tables are joined on their ids. A view
         is named after its file, unless it is given as ``"NAME=FILE"`` or in a dict. Files with one
-        name are stacked.
+        name are stacked. Parquet may also be a folder or a pattern, here or at a URL.
     memory : str or int, optional
         A budget such as ``"2GB"``. Tables that would take much of it go to temporary files.
+    executor : str
+        Who reads and joins Parquet tables, as in `dmvc.TCGL`. They are joined into a temporary
+        folder; for workers on other hosts, use `dmvc.convert`.
     views : list of str, optional
         The variables, sheets or modalities that are the views.
     labels : str or path, optional
@@ -96,11 +101,18 @@ def load(
     >>> load("rna.csv", "protein.xlsx", id_prefix=12)  # doctest: +SKIP
     >>> load({"rna": ["run1.csv", "run2.csv"], "clinic": "visits.csv"})  # doctest: +SKIP
     """
-    inputs, checked = named_paths(paths), ReadOptions.from_keywords(options)
-    if memory is None:
-        return read(inputs, checked, Scratch())
+    checked = ReadOptions.from_keywords(options)
+    return load_paths(named_paths(paths), checked, lake.Joining(executor, memory))
+
+
+def load_paths(
+    inputs: Sequence[tuple[str | None, str]], checked: ReadOptions, joining: lake.Joining
+) -> Dataset:
+    """Do what `load` does, with arguments that are checked already."""
+    if (memory := joining.memory) is None:
+        return read(inputs, checked, Scratch(), joining)
     budget = parse_memory(memory)
-    dataset = read(inputs, checked, Scratch.within(budget, [path for _, path in inputs]))
+    dataset = read(inputs, checked, Scratch.within(budget, [path for _, path in inputs]), joining)
     if (held := sum(map(stored_bytes, filter(is_in_memory, dataset.views)))) > budget / 2:
         warnings.warn(
             f"the input is read whole and takes {format_bytes(held)} beside the memory budget; "
@@ -136,16 +148,26 @@ def named_paths(inputs: Iterable[Any]) -> list[tuple[str | None, str]]:
 
 
 def read(
-    inputs: Sequence[tuple[str | None, str]], options: ReadOptions, scratch: Scratch
+    inputs: Sequence[tuple[str | None, str]],
+    options: ReadOptions,
+    scratch: Scratch,
+    joining: lake.Joining,
 ) -> Dataset:
     """Do what `load` does, keeping what must be copied in `scratch`."""
     if not inputs:
         raise InputError("there is no input file")
     check_count(len(inputs), 100 * MAX_VIEWS, "files", "the input")
-    kinds = [format_of(path) for _, path in inputs]
     _refuse_double_use([path for _, path in inputs], options)
-    label = options.label_column if options.labels is None else options.labels
-    column = None if label is None or label == "none" or is_file(label) else str(label)
+    found, inputs, parts = lake.parquet_inputs(inputs, options), list(inputs), {}
+    if tables := whole_lake(inputs, found, options):
+        return finish(lake.lake_dataset(tables, scratch, joining), options)
+    for at, each in found.items():
+        if each.table and not each.is_plain:
+            inputs[at], parts[at] = (each.name, each.path), lake.lake_part(each, scratch, joining)
+        elif not each.is_plain:
+            inputs[at] = inputs[at][0], lake.local_copy(each, scratch)
+    kinds = ["part" if at in parts else format_of(path) for at, (_, path) in enumerate(inputs)]
+    column = lake.label_column(options)
     (name, path), kind = inputs[0], kinds[0]
     dataset = None
     if len(inputs) == 1 and name is None:
@@ -158,8 +180,21 @@ def read(
             ViewFile(own, given is not None, path, kind)
             for own, (given, path), kind in zip(names, inputs, kinds, strict=True)
         ]
+        for at, part in parts.items():
+            files[at].part = part
         dataset = per_view_dataset(files, column, options, scratch)
     return finish(dataset, options)
+
+
+def whole_lake(
+    inputs: Sequence[tuple[str | None, str]],
+    found: dict[int, lake.ParquetInput],
+    options: ReadOptions,
+) -> Any:
+    """Return the inputs as tables that workers can join, or None. Their names must not clash."""
+    if found:
+        _view_names(inputs)
+    return lake.whole_lake(found, len(inputs), options)
 
 
 def _whole_file(
@@ -190,10 +225,11 @@ def _chosen(dataset: Dataset, path: str, column: str | None, options: ReadOption
         raise InputError(f"{path} has no column {column!r}; give --labels a file")
     if unknown := [name for name in options.views if name not in dataset.view_names]:
         raise InputError(f"{path} has no view {unknown[0]!r}; it has {listed(dataset.view_names)}")
+    mask = dataset.per_sample("declared_mask")
     kept = [dataset.view_names.index(name) for name in options.views or dataset.view_names]
     return dataset.replace(
         views=[dataset.views[at] for at in kept],
-        mask=np.asarray(dataset.declared_mask)[:, kept],
+        mask=mask.only(kept) if isinstance(mask, StoredColumn) else mask[:, kept],
         view_names=[dataset.view_names[at] for at in kept],
         feature_names=[dataset.feature_names[at] for at in kept],
     )
@@ -204,7 +240,7 @@ def _expanded(path: PathLike) -> str:
 
 
 def _view_names(inputs: Sequence[tuple[str | None, str]]) -> list[str]:
-    names = [name or split_name(path)[0] for name, path in inputs]
+    names = [name or lake.view_name(path) for name, path in inputs]
     counts = Counter(names)
     for name, (given, path) in zip(names, inputs, strict=True):
         if given is None and counts[name] > 1:

@@ -36,6 +36,8 @@ class ViewFile:
     is_named: bool
     path: str
     kind: str
+    #: The view, if it has been read already.
+    part: Part | None = None
 
 
 class _Ready(Candidate):
@@ -88,7 +90,7 @@ def _items(
 ) -> Iterator[tuple[str, Layout | Part | ViewFile]]:
     """Yield the views in a file by name: as a wide table, a long one's part, or still unread."""
     if file.kind not in TABLES:
-        yield file.name, file
+        yield file.name, file.part or file
         return
     grids = _grids(file, options, notes)
     for name, grid in grids:

@@ -56,6 +56,10 @@ class Scratch:
                 rows += len(piece)
         return RawArray(str(path), 0, (rows, *piece.shape[1:]), piece.dtype)
 
+    def new_folder(self) -> Path:
+        """Return an empty folder that lasts as long as the arrays may."""
+        return Path(tempfile.mkdtemp(dir=self._folder or _root()))
+
     def expect(self, n_bytes: int, source: str) -> None:
         """Refuse at once what could not be collected in memory."""
         if self._folder is None:

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from dmvc.data.dataset import Dataset
 from dmvc.data.matrices import spread_rows
 from dmvc.errors import InputError
 from dmvc.graph.sample import FitSample
+from dmvc.lake.frames import joined_frames
 from dmvc.methods import choosing, diagnostics, fitting, novelty
 from dmvc.methods.contract import Solution
 from dmvc.methods.labelling import label_new
@@ -24,7 +25,8 @@ from dmvc.parameters import choice, plain, seed_of, whole
 from dmvc.preprocessing.sample import preparations_of
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Sampling, Shape
-from dmvc.runtime.engine import Progress
+from dmvc.runtime.columns import Columns
+from dmvc.runtime.engine import Progress, local_engine
 from dmvc.runtime.planning import Needs, Plan
 from dmvc.runtime.resources import open_resources
 
@@ -123,16 +125,27 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         -------
         self
         """
-        with self.fitting(as_dataset(X, mask), progress):
+        with joined_frames(X, self, progress) as X, self.fitting(as_dataset(X, mask), progress):
             return self
 
     @contextmanager
-    def fitting(self, data: Dataset, progress: Progress | None = None) -> Iterator[None]:
+    def fitting(self, data: Dataset, progress: Progress | None = None) -> Iterator[Columns]:
         """Fit, and keep the run resumable until the block, which may write the result, ends."""
         with fitting.run_fit(self, data, progress) as fitted:
             self.predictor: Predictor = fitted.pop("predictor")
+            columns = fitted.pop("columns")
             self.__dict__.update(fitted)
-            yield
+            yield columns
+
+    @contextmanager
+    def predicting(
+        self, data: Dataset, progress: Progress | None, scored: bool, store: str | None
+    ) -> Iterator[Columns]:
+        """Yield each sample's cluster and confidence, and if `scored` its novelty, for writing."""
+        model = copy(self).set_params(store=store)
+        labels, confidence = model.predict(data, return_confidence=True, progress=progress)
+        novelty = {"novelty": model.novelty(data, progress=progress)} if scored else {}
+        yield Columns.of(local_engine(), cluster=labels, confidence=confidence, **novelty)
 
     def predict(
         self,
@@ -162,7 +175,8 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         confidence : ndarray of shape (n_samples,)
             Only with `return_confidence`.
         """
-        usable, found = self._label(X, mask, progress, "labels", "confidence")
+        with joined_frames(X, self, progress) as X:
+            usable, found = self._label(X, mask, progress, "labels", "confidence")
         labels = spread_rows(self.predictor.cluster_numbers[found[0]] + 1, usable) - 1
         confidence = spread_rows(found[1].astype(np.float32), usable)
         return (labels, confidence) if return_confidence else labels
@@ -204,12 +218,24 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         with open_resources(self.executor, self.memory, self.n_threads) as resources:
             return resources.plan(needs)
 
-    def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
-        """Write the fitted model as a zarr folder, for `dmvc.load_model`."""
+    def save(
+        self, path: str | os.PathLike, *, overwrite: bool = False, samples: bool | None = None
+    ) -> None:
+        """Write the fitted model as a zarr folder, for `dmvc.load_model`.
+
+        Parameters
+        ----------
+        path : path or URL
+        overwrite : bool
+            Replace a saved model.
+        samples : bool, optional
+            Whether to write ``embedding_`` and ``affinity_``, which `predict` does not need. By
+            default they are left out, with a warning, from a million samples on.
+        """
         from dmvc.methods.saving import save_model  # a fit in memory need not wait for zarr
 
         check_is_fitted(self, "predictor")
-        save_model(self, Path(path), overwrite)
+        save_model(self, path, overwrite, samples)
 
     def was_fitted_on(self, data: Dataset) -> bool:
         """Tell whether the data has the very values of the fit."""

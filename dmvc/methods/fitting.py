@@ -19,10 +19,11 @@ from dmvc.parameters import choice
 from dmvc.preprocessing.scan import InputScan, scan_input
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Sampling, shape_of
+from dmvc.runtime.columns import Columns
 from dmvc.runtime.engine import Engine, Progress
 from dmvc.runtime.memmap import join_dense, join_sparse
 from dmvc.runtime.planning import Needs
-from dmvc.runtime.resources import Resources, open_engine, open_resources, replan
+from dmvc.runtime.resources import Resources, open_engine, open_resources, passing_store, replan
 
 if TYPE_CHECKING:
     from dmvc.methods.base import MultiViewClustering
@@ -59,7 +60,8 @@ def run_fit(
         fitted["checks_"] = diagnostics.check_labels(sample, fitted["labels_"])
         learned = (sample.shape, sample.preprocessing, solution.model, numbers)
         predictor = Predictor(schema, *learned, digest, sample.anchors)
-        yield fitted | {"candidates_": candidates, "predictor": predictor}
+        columns = Columns.of(engine, cluster=fitted["labels_"], confidence=fitted["confidence_"])
+        yield fitted | {"candidates_": candidates, "predictor": predictor, "columns": columns}
 
 
 def data_needs(method: "MultiViewClustering", data: Dataset) -> Needs:
@@ -81,8 +83,9 @@ def scanned(
     }
     with (
         open_resources(method.executor, method.memory, method.n_threads) as resources,
+        passing_store(method.store) as store,
         open_engine(
-            resources, replace(method.needs(shape), **sizes), None, {}, False, progress
+            resources, replace(method.needs(shape), **sizes), store, {}, False, progress
         ) as engine,
     ):
         yield resources, engine, scan_input(engine, data, schema.batch_codes(data))

@@ -1,6 +1,7 @@
 """Fitted models as zarr folders: JSON and plain arrays, with no pickle."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -11,10 +12,12 @@ import zarr
 from scipy import sparse
 
 from dmvc import __version__
+from dmvc.data.limits import is_huge
 from dmvc.data.matrices import Matrix
+from dmvc.data.origins import store_at
 from dmvc.data.stored import absent_chunks, open_view, write_pieces
 from dmvc.data.views import is_sparse, iter_pieces
-from dmvc.errors import InputError, ResourceError
+from dmvc.errors import DataWarning, InputError, ResourceError
 from dmvc.graph.anchors import Anchors
 from dmvc.methods.fitting import LARGE_ATTRIBUTES
 from dmvc.methods.migration import from_format_1
@@ -24,10 +27,13 @@ from dmvc.preprocessing.prepared import Preprocessing
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Shape
 from dmvc.runtime.memmap import join_dense, join_sparse, release_pages
+from dmvc.runtime.mirror import output_entry
 from dmvc.runtime.ownership import check_model_target
 from dmvc.runtime.planning import format_bytes, parse_memory
 from dmvc.runtime.safe_files import atomic_folder
 from dmvc.runtime.serialization import pack, unpack
+from dmvc.runtime.stores import store_errors
+from dmvc.runtime.urls import as_place, file_system
 
 if TYPE_CHECKING:
     from dmvc.methods.base import MultiViewClustering
@@ -43,19 +49,31 @@ _MOST_LOADED_BYTES = 2**27
 _CHUNK_CELLS = 2**20
 
 
-def save_model(model: "MultiViewClustering", path: Path, overwrite: bool) -> None:
-    """Write a fitted estimator to `path`, whole or not at all."""
+def save_model(
+    model: "MultiViewClustering", place: str | os.PathLike, overwrite: bool, samples: bool | None
+) -> None:
+    """Write a fitted estimator to a path or URL, whole or not at all."""
+    if samples is None and not (samples := not is_huge(len(model.labels_))):
+        message = "the model is saved without each sample's embedding and graph (see samples=)"
+        warnings.warn(message, DataWarning, stacklevel=3)
+    with output_entry(place) as (path, mirror):
+        _write_model(model, path, overwrite, bool(samples))
+        if mirror:
+            mirror.push()
+
+
+def _write_model(model: "MultiViewClustering", path: Path, overwrite: bool, samples: bool) -> None:
     check_model_target(path, overwrite)
-    if not all(hasattr(model, name) for name in LARGE_ATTRIBUTES):
+    if samples and not all(hasattr(model, name) for name in LARGE_ATTRIBUTES):
         raise InputError(
             "this model was loaded with samples=False, so it lacks its embedding and its graph; "
-            "load it whole to save it"
+            "load it whole to save it, or save it with samples=False"
         )
     fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k not in LARGE_ATTRIBUTES}
     parts = {name: getattr(model.predictor, name) for name in (*_PARTS, "model")} | {
         "fitted": fitted
     }
-    large = [name for name in LARGE_ATTRIBUTES if getattr(model, name) is not None]
+    large = [name for name in LARGE_ATTRIBUTES if samples and getattr(model, name) is not None]
     arrays: dict[str, np.ndarray] = {}
     tree = pack(parts, arrays)
     with atomic_folder(path) as folder:
@@ -86,7 +104,7 @@ def load_model(
     Parameters
     ----------
     path : str or path
-        The model's zarr folder, or the output folder of ``dmvc cluster``.
+        The model's zarr folder, or the output folder of ``dmvc cluster``, here or at a URL.
     samples : bool
         Whether to read ``embedding_`` and ``affinity_``, which `predict` does not need.
     memory : str or int, optional
@@ -98,9 +116,11 @@ def load_model(
     MultiViewClustering
         The fitted estimator. Where work runs is not saved: those parameters have their defaults.
     """
-    folder = Path(path) / "model.zarr" if (Path(path) / "model.zarr").exists() else Path(path)
+    system, root = file_system(folder := str(as_place(path)))
+    with store_errors(folder):
+        folder += "/model.zarr" * system.exists(f"{root}/model.zarr/zarr.json")
     try:
-        group = zarr.open_group(folder, mode="r")
+        group = zarr.open_group(store_at(folder), mode="r")
         about: Any = group.attrs["dmvc_model"]
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{path} holds no saved model") from error
@@ -125,7 +145,7 @@ def load_model(
     return model
 
 
-def _room(group: zarr.Group, budget: int, folder: Path) -> int:
+def _room(group: zarr.Group, budget: int, folder: str) -> int:
     """Return the bytes that each large attribute may take, or refuse a model over the budget."""
     held = sum(array.nbytes for name, array in group.arrays() if name not in LARGE_ATTRIBUTES)
     if held > budget:

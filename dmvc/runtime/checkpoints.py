@@ -18,10 +18,10 @@ from fsspec.implementations.local import LocalFileSystem
 from dmvc import __version__
 from dmvc.errors import InputError, RunError
 from dmvc.runtime.locks import locked
-from dmvc.runtime.ownership import read_json
 from dmvc.runtime.safe_files import write_bytes
 from dmvc.runtime.serialization import pack, unpack
 from dmvc.runtime.stores import make_folder, remove_tree, store_errors
+from dmvc.runtime.urls import read_bytes
 
 STORE_FORMAT = 1
 RECORD = "dmvc-run.json"
@@ -126,7 +126,8 @@ class Checkpoints:
 
     def _url_of(self, path: str) -> str:
         local = isinstance(self._system, LocalFileSystem)
-        return path if local else self._system.unstrip_protocol(path)
+        # The file system's own path lacks the URL's user, host and port.
+        return path if local else f"{self.url.rstrip('/')}/{path.rpartition('/')[2]}"
 
     def _names(self) -> list[str]:
         with store_errors(self.url), suppress(FileNotFoundError):
@@ -193,12 +194,16 @@ def local_folder(url: str) -> Path | None:
     return Path(path) if isinstance(system, LocalFileSystem) else None
 
 
-def discard_state(folder: Path) -> None:
+def discard_state(store: Path | str) -> None:
     """Delete the unfinished run in a store, if there is one, and nothing else."""
-    run = read_json(folder / RECORD).get("run", "")
-    if re.fullmatch("[0-9a-f]{8}", str(run)):
-        remove_tree(str(folder / f"run-{run}.zarr"))
-    (folder / RECORD).unlink(missing_ok=True)
+    with store_errors(str(store)):
+        if (content := read_bytes(record := f"{store}/{RECORD}")) is None:
+            return
+        with suppress(ValueError, KeyError, TypeError):
+            if re.fullmatch("[0-9a-f]{8}", run := json.loads(content)["run"]):
+                remove_tree(f"{store}/run-{run}.zarr")
+        system, path = url_to_fs(record)
+        system.rm_file(path)
 
 
 def _refuse_changes(url: str, earlier: dict[str, Any], identity: dict[str, Any]) -> None:

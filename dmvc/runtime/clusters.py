@@ -3,6 +3,7 @@
 import json
 import logging
 import pkgutil
+import secrets
 import signal
 import ssl
 import sys
@@ -18,9 +19,13 @@ from distributed.system import MEMORY_LIMIT
 
 from dmvc import __version__
 from dmvc.errors import InputError, RunError
+from dmvc.runtime.cgroups import own_memory
 
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 30
+#: The workers of an adaptive cluster may have to pass a batch system's queue.
+ADAPTIVE_WAIT_SECONDS = 1800
+_FIRST_TASK_SECONDS = 0.1
 
 # Dask keeps each connection's last thousand messages, with up to a megabyte of arrays in each.
 _NO_MESSAGE_LOG = {"distributed.admin.low-level-log-length": 0}
@@ -47,7 +52,7 @@ def local_cluster(
                 cluster = LocalCluster(
                     n_workers=0,
                     threads_per_worker=threads,
-                    memory_limit=MEMORY_LIMIT // workers,
+                    memory_limit=min(MEMORY_LIMIT, own_memory()) // workers,
                     host="127.0.0.1",
                     dashboard_address="127.0.0.1:0",
                     worker_dashboard_address="127.0.0.1:0",
@@ -165,6 +170,13 @@ def read_scheduler_file(path: Path, seconds: float) -> str:
 
 def wait_for_workers(client: Client, count: int, seconds: float) -> None:
     """Return once the scheduler has this many workers."""
+    if len(client.nthreads()) >= count:
+        return
+    # An adaptive cluster grows only for tasks that wait, and gives up a worker that has none.
+    keys = [("dmvc-Waiting-For-Workers", secrets.token_hex(6)) for _ in range(count)]
+    wanted = [client.submit(time.sleep, _FIRST_TASK_SECONDS, key=key) for key in keys]
+    if getattr(client.cluster, "_adaptive", None):
+        seconds = max(seconds, ADAPTIVE_WAIT_SECONDS)
     try:
         client.wait_for_workers(count, timeout=seconds)
     except TimeoutError as error:
@@ -174,6 +186,8 @@ def wait_for_workers(client: Client, count: int, seconds: float) -> None:
             f"{seconds:g} s: start some with dask worker {client.scheduler.address}, or wait "
             "longer (--wait)"
         ) from error
+    finally:
+        del wanted
 
 
 def check_versions(client: Client) -> None:

@@ -60,7 +60,7 @@ class LocalExecutor:
         pool = ThreadPoolExecutor(self._threads, thread_name_prefix="dmvc")
         try:
             futures = (pool.submit(function, shared, job) for job in jobs)
-            yield from (future.result() for future in _ahead(futures, 2 * self._threads))
+            yield from (future.result() for future in _ahead(futures, lambda: 2 * self._threads))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -111,7 +111,16 @@ class DaskExecutor:
             self.submit(name, _call, function, held, _Sealed(job), worker=next(turns))
             for job in jobs
         )
-        yield from map(self.result, _ahead(futures, 4 * max(len(threads), 1)))
+        slots, counted = max(len(threads), 1), time.monotonic()
+
+        def depth() -> int:
+            # Workers that join get tasks, and tasks that wait let an adaptive cluster grow.
+            nonlocal slots, counted
+            if time.monotonic() - counted > _POLL_SECONDS:
+                slots, counted = self.slots(), time.monotonic()
+            return 4 * slots
+
+        yield from map(self.result, _ahead(futures, depth))
 
     def submit(
         self, name: str, function: Callable, *arguments: Any, worker: str | None = None
@@ -212,12 +221,12 @@ def _reason(error: BaseException) -> str:
     return str(error) if isinstance(error, InputError | RunError) else f"it met {error!r}"
 
 
-def _ahead(futures: Iterator, depth: int) -> Iterator:
-    """Yield futures in order while keeping `depth` of them submitted."""
+def _ahead(futures: Iterator, depth: Callable[[], int]) -> Iterator:
+    """Yield futures in order while keeping ``depth()`` of them submitted."""
     waiting: deque = deque()
     for future in futures:
         waiting.append(future)
-        if len(waiting) >= depth:
+        if len(waiting) >= depth():
             yield waiting.popleft()
     while waiting:
         yield waiting.popleft()

@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 from dmvc.errors import RunError
+from dmvc.runtime.urls import local_path
 
 #: Where the file system has no locks, a holder that is silent for this long counts as dead.
 LEASE_SECONDS = 30.0
@@ -17,7 +18,7 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold a folder, which is made if need be, or raise `RunError` if another process has it."""
-    folder.mkdir(parents=True, exist_ok=True)
+    local_path(folder).mkdir(parents=True, exist_ok=True)
     path = folder / ".dmvc.lock"
     try:
         lock = _acquired(path)

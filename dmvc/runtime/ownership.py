@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
-
 from dmvc.errors import InputError
 from dmvc.runtime.safe_files import recover
+from dmvc.runtime.urls import as_place
 
 #: File browsers leave these in any folder that they show.
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
@@ -91,8 +89,5 @@ def _is_within(inner: str | os.PathLike, outer: str | os.PathLike) -> bool:
 
 def _local(place: str | os.PathLike) -> Path | str:
     """Return a path on this machine, or else a URL as text."""
-    if "://" not in (text := str(place)):
-        return Path(text).expanduser().resolve()
-    if text.startswith(tuple(LocalFileSystem.protocol)):
-        return Path(url_to_fs(text)[1]).resolve()
-    return text.rstrip("/")
+    found = as_place(place)
+    return found.expanduser().resolve() if isinstance(found, Path) else found

@@ -82,17 +82,33 @@ def parse_memory(memory: str | float) -> int:
     return budget
 
 
-def make_plan(needs: Needs, budget: int, threads: int, slots: int, remote: bool) -> Plan:
+def make_plan(
+    needs: Needs,
+    budget: int,
+    threads: int,
+    slots: int,
+    remote: bool,
+    driver_budget: int | None = None,
+) -> Plan:
     """Size blocks for a budget, or refuse.
 
     `threads` tasks share one process, and `slots` run at once in all. Threads of this process
-    are given up before the run is; those of a worker are not ours to give up.
+    are given up before the run is; those of a worker are not ours to give up. The driver of
+    `remote` workers has a budget of its own.
     """
     fixed = needs.shared + (0 if remote else needs.driver)
     smallest_task = needs.per_task + _FEWEST_ROWS * needs.per_row
     if not remote:
         threads = slots = max(min(threads, (budget - fixed) // smallest_task), 1)
-    least = max(fixed + threads * smallest_task, needs.shared + needs.driver)
+    least, in_driver = fixed + threads * smallest_task, needs.shared + needs.driver
+    if driver_budget is None:
+        least = max(least, in_driver)
+    elif in_driver > driver_budget:
+        raise ResourceError(
+            f"the driver needs at least {format_bytes(in_driver)} of memory, and has "
+            f"{format_bytes(driver_budget)}, half of its host's or its job's: give it more, or "
+            f"{needs.advice}"
+        )
     if least > budget:
         raise ResourceError(
             f"this run needs at least {format_bytes(least)} of memory, and the budget is "

@@ -1,23 +1,26 @@
 """Decide where a run's work and state go, and open the engine for it."""
 
+import os
+import secrets
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import psutil
 from joblib import cpu_count
 
 from dmvc.errors import InputError, ResourceError, RunError
 from dmvc.parameters import whole
+from dmvc.runtime.cgroups import own_memory
 from dmvc.runtime.checkpoints import local_folder, open_checkpoints
 from dmvc.runtime.engine import Engine, Progress, thread_pools
-from dmvc.runtime.executors import DaskExecutor, LocalExecutor
+from dmvc.runtime.executors import DaskExecutor, Executor, LocalExecutor
 from dmvc.runtime.planning import Needs, Plan, check_disk, format_bytes, make_plan, parse_memory
-from dmvc.runtime.stores import MemoryStore
+from dmvc.runtime.stores import MemoryStore, remove_tree
+from dmvc.runtime.urls import as_place
 from dmvc.runtime.visibility import shared_store, unreachable
 
 if TYPE_CHECKING:
@@ -41,10 +44,17 @@ class Resources:
     budget: int
     threads: int
     slots: int
+    #: The budget of this process, where `budget` is that of a cluster's workers.
+    driver_budget: int | None = None
 
     def plan(self, needs: Needs) -> Plan:
-        """Size blocks for this resources, or refuse the run."""
-        return make_plan(needs, self.budget, self.threads, self.slots, self.client is not None)
+        """Size blocks for these resources, or refuse the run."""
+        remote = self.client is not None
+        return make_plan(needs, self.budget, self.threads, self.slots, remote, self.driver_budget)
+
+    def executor(self, threads: int | None = None) -> Executor:
+        """Return what runs the tasks."""
+        return DaskExecutor(self.client) if self.client else LocalExecutor(threads or self.threads)
 
 
 @contextmanager
@@ -66,7 +76,7 @@ def open_resources(
 
             client = stack.enter_context(connect(executor))
             worker = get_worker() if inside_worker() else None
-        total = psutil.virtual_memory().total
+        total = own = own_memory()
         if client:
             workers = client.scheduler_info(n_workers=-1)["workers"].values()
             total = min((w["memory_limit"] or total for w in workers), default=total)
@@ -76,9 +86,9 @@ def open_resources(
             total = (worker.memory_manager.memory_limit or total) // worker.state.nthreads
             threads = slots = n_threads or 1
         else:
-            total = min(total, _container_limit() or total)
             threads = slots = n_threads or cpu_count()
-        yield Resources(client, budget or int(_DEFAULT_SHARE * total), threads, slots)
+        driver = int(_DEFAULT_SHARE * own) if client else None
+        yield Resources(client, budget or int(_DEFAULT_SHARE * total), threads, slots, driver)
 
 
 @contextmanager
@@ -106,10 +116,12 @@ def open_engine(
     """
     if store == "":
         raise InputError("store is empty; give a folder or a URL")
+    if store and not isinstance(store, DefaultStore):
+        store = str(as_place(store))
     if resume and store is None:
         raise InputError("resume needs the store of the run to go on with")
     plan = resources.plan(needs)
-    executor = DaskExecutor(resources.client) if resources.client else LocalExecutor(plan.threads)
+    executor = resources.executor(plan.threads)
     engine = Engine(executor, MemoryStore(), progress=progress)
     adopt(engine, plan)
     with engine.cleanup as stack:
@@ -135,6 +147,20 @@ def open_engine(
                 )
             engine.store = ZarrStore(state, shared=not problem)
         yield engine
+
+
+@contextmanager
+def passing_store(store: str | os.PathLike | None) -> Iterator[str | None]:
+    """Yield a new folder in a store, for work that nothing resumes and that must not meet a run."""
+    if not store:
+        yield None if store is None else ""
+        return
+    url = f"{str(as_place(store)).rstrip('/')}/passing-{secrets.token_hex(4)}"
+    try:
+        yield DefaultStore(url) if isinstance(store, DefaultStore) else url
+    finally:
+        with suppress(Exception):  # A store that has failed has an error of its own to show.
+            remove_tree(url)
 
 
 def adopt(engine: Engine, plan: Plan) -> None:
@@ -168,9 +194,3 @@ def _explained_failures(url: str, resumable: bool) -> Iterator[None]:
     except OSError as error:
         advice = "Finished steps are kept: mend it, and resume" if resumable else "Give a store"
         raise RunError(f"the run in {url} failed: {error}. {advice}.") from error
-
-
-def _container_limit() -> int | None:
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else ""
-    return int(text) if text.isdigit() else None

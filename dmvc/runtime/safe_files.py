@@ -16,6 +16,7 @@ from typing import Any
 
 from dmvc.errors import RunError
 from dmvc.runtime.locks import locked
+from dmvc.runtime.urls import local_path
 
 
 @contextmanager
@@ -35,7 +36,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield a new folder that takes the place of `path` if the block succeeds."""
-    path = path.resolve()
+    path = local_path(path).resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_entries(path.parent, [path.name]) as new:
         (new / path.name).mkdir()
@@ -57,13 +58,14 @@ def atomic_entries(folder: Path, names: Sequence[str], stale: Sequence[str] = ()
                 (folder / name).rename(draft / "old" / name)
         (draft / "new").rename(draft / "ready")
         for name in names:
-            (draft / "ready" / name).rename(folder / name)
+            if os.path.lexists(draft / "ready" / name):
+                (draft / "ready" / name).rename(folder / name)
 
 
 @contextmanager
 def draft_folder(path: Path) -> Iterator[Path]:
     """Yield a folder for work towards `path`. If it is left behind, the next write removes it."""
-    recover(path)
+    recover(local_path(path))
     draft = path.with_name(_prefix(path) + secrets.token_hex(4))
     draft.mkdir(mode=0o700)
     try:

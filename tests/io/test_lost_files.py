@@ -153,12 +153,15 @@ def test_a_folder_survives_a_stop_between_its_renames(monkeypatch, step, lasting
 
 @pytest.mark.parametrize("step", range(8))
 def test_a_run_is_old_or_new_but_never_mixed(monkeypatch, step):
-    from dmvc.io.outputs.run_folder import read_record, write_run
+    from dmvc.io.outputs.run_folder import RunFolder, read_record
+    from dmvc.runtime.columns import Columns
+    from dmvc.runtime.engine import local_engine
 
     out = Path("run")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt_renames(patch, step, lasting=True)
-        write_run(out, (["new"], [0], [1.0]), {"is_new": True}, Path.mkdir)
+        labels = Columns.of(local_engine(), id=["new"], cluster=[0], confidence=[1.0])
+        RunFolder(out, out, None, "labels.csv").write(labels, {"is_new": True}, Path.mkdir)
     is_new = "is_new" in read_record(out)
     assert ("new" in (out / "labels.csv").read_text()) == is_new
     assert (out / "model.zarr/zarr.json").exists() == (out / "explanation").exists() != is_new

@@ -11,9 +11,11 @@ from matplotlib.image import imread
 
 import dmvc
 from dmvc.cli.run_record import run_record
-from dmvc.io.outputs.run_folder import write_run
+from dmvc.io.outputs.run_folder import RunFolder
 from dmvc.methods.registry import make_estimator
 from dmvc.report import run_sections
+from dmvc.runtime.columns import Columns
+from dmvc.runtime.engine import local_engine
 from dmvc.trials.masks import random_mask
 from tests.trials.toys import Scripted, Slices, blobs
 
@@ -44,7 +46,9 @@ class Page(HTMLParser):
 def clustered(folder, data, method="tcgl", **parameters):
     model = make_estimator(method, **{"n_clusters": 3, "executor": "local"} | parameters).fit(data)
     record = run_record(model, {"warnings": [ODD], "inputs": [ODD]})
-    write_run(folder, (data.ids, model.labels_, model.confidence_), record, model.save)
+    columns = {"id": data.ids, "cluster": model.labels_, "confidence": model.confidence_}
+    labels = Columns.of(local_engine(), **columns)
+    RunFolder(folder, folder, None, "labels.csv").write(labels, record, model.save)
     return folder
 
 

@@ -11,6 +11,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from scipy import sparse
 
 from dmvc import __version__
 from dmvc.data.checks import observed_rows
+from dmvc.data.columns import stored_column
 from dmvc.data.dataset import Dataset
 from dmvc.data.origins import store_at
 from dmvc.data.stored import open_view, write_pieces
@@ -33,9 +35,14 @@ from dmvc.runtime.safe_files import atomic_folder, move_prefix, recover
 
 FORMAT = 1
 Progress = Callable[[str, int, int], None]
+#: ``fill(group, its path or URL)`` writes the arrays, and returns the view and feature names.
+Filler = Callable[[zarr.Group, str], tuple[list, list]]
 
 _CHUNK_ROWS = 2**16
 _MEMBER = re.compile(r"((views|features)/(\d+/|zarr)|(mask|ids|labels|batches)/|zarr)")
+_LAZY = ("mask", "ids", "labels")
+#: A killed conversion of Parquet may leave these in an unfinished store.
+_EXCHANGED = re.compile(r"exchange/((ids|firsts|numbers|rows)-[-0-9]+|\.probe-[-0-9a-f]+)")
 _CHUNK_FILE = re.compile(r"(.*)/c(/\d+)+")
 
 
@@ -72,15 +79,18 @@ def open_store(path: str, root: Any) -> Dataset:
         )
     with reading(path, "a dmvc store"):
         _check_chunks(path, about["chunks"])
-        found = {name: root[name][:] for name in about["chunks"] if not name.startswith("views/")}
+        found = {
+            name: stored_column(root[name], name == "labels") if name in _LAZY else root[name][:]
+            for name in about["chunks"]
+            if not name.startswith("views/")
+        }
         views = [open_view(root, f"views/{at}") for at in range(len(about["view_names"]))]
-    ids = found.get("ids")
     features = [found.get(f"features/{at}") for at in range(len(views))]
     return Dataset(
         views,
         mask=found["mask"],
-        ids=ids if ids is None or ids.dtype.kind in "iu" else ids.astype(object),
-        labels=_with_unknowns(found.get("labels")),
+        ids=found.get("ids"),
+        labels=found.get("labels"),
         batches=_with_unknowns(found.get("batches")),
         view_names=about["view_names"],
         feature_names=[None if names is None else names.tolist() for names in features],
@@ -100,7 +110,7 @@ def check_target(target: str, overwrite: bool) -> None:
         if about.get("kind") != "dataset":
             raise InputError(f"{target} exists and is no store from dmvc convert: never replaced")
         names = [path.removeprefix(root).lstrip("/") for path in filesystem.find(root)]
-        refuse_foreign(target, names, lambda name: is_zarr_file(name) and _MEMBER.match(name))
+        refuse_foreign(target, names, _is_own_file)
     if not overwrite:
         raise InputError(f"{target} exists; replace it with --overwrite")
 
@@ -109,15 +119,20 @@ def write_store(
     dataset: Dataset, target: str, *, overwrite: bool = False, progress: Progress | None = None
 ) -> None:
     """Write a data set as a store, a piece at a time. The store appears whole or not at all."""
+    fill_store(partial(_fill, dataset, progress), target, overwrite)
+
+
+def fill_store(fill: Filler, target: str, overwrite: bool) -> None:
+    """Make a store whose arrays `fill` writes. It appears whole or not at all."""
     check_target(target, overwrite)
     filesystem, root = _filesystem(target)
     with _writing(target):
         if "file" in filesystem.protocol:
             with atomic_folder(Path(root)) as folder:
-                _write(dataset, str(folder), progress)
+                _write(fill, str(folder))
                 check_target(target, overwrite)
         else:
-            _write_remote(dataset, target, progress)
+            _write_remote(fill, target)
         # On an object store a killed conversion leaves such a draft, as it did anywhere in 0.1.
         with suppress(OSError):
             for draft in filesystem.glob(f"{glob.escape(root)}.{'[0-9a-f]' * 8}.part"):
@@ -125,13 +140,17 @@ def write_store(
                     filesystem.rm(draft, recursive=True)
 
 
-def _write_remote(dataset: Dataset, target: str, progress: Progress | None) -> None:
+def _is_own_file(name: str) -> bool:
+    return bool((is_zarr_file(name) and _MEMBER.match(name)) or _EXCHANGED.fullmatch(name))
+
+
+def _write_remote(fill: Filler, target: str) -> None:
     filesystem, root = _filesystem(target)
     # An object store cannot rename, so a new store is written in place, marked unfinished.
     ending = f".{secrets.token_hex(4)}.part" if filesystem.exists(root) else ""
     draft = target.rstrip("/") + ending
     try:
-        _write(dataset, draft, progress)
+        _write(fill, draft)
     except BaseException:
         with suppress(Exception):
             filesystem.invalidate_cache()
@@ -152,23 +171,29 @@ def _description(filesystem: Any, root: str) -> dict[str, Any]:
     return {}
 
 
-def _write(dataset: Dataset, place: str, progress: Progress | None) -> None:
+def _write(fill: Filler, place: str) -> None:
     about: dict[str, Any] = {"kind": "dataset", "format": FORMAT, "written_by": __version__}
     root = zarr.create_group(place if is_url(place) else Path(place), attributes={"dmvc": about})
-    mask = np.empty((dataset.n_samples, dataset.n_views), bool)
-    views = root.create_group("views")
+    root.create_group("views")
+    view_names, feature_names = fill(root, place)
+    for at, names in enumerate(feature_names):
+        if names is not None:
+            _write_list(root, f"features/{at}", np.array(names, object))
+    root.attrs["dmvc"] = about | {"view_names": view_names, "chunks": _chunks(place)}
+
+
+def _fill(dataset: Dataset, progress: Progress | None, root: Any, _: str) -> tuple[list, list]:
+    mask, views = np.empty((dataset.n_samples, dataset.n_views), bool), root["views"]
     for at, view in enumerate(dataset.views):
         pieces = _checked_pieces(dataset, at, mask[:, at], progress)
         write_pieces(views, str(at), pieces, view.shape[1], view.dtype, is_sparse(view))
-        if (names := dataset.feature_names[at]) is not None:
-            _write_list(root, f"features/{at}", np.array(names, object))
     _write_list(root, "mask", mask)
     if not (dataset.ids.dtype.kind in "iu" and (dataset.ids == np.arange(len(mask))).all()):
         _write_list(root, "ids", dataset.ids)
     for name, values in (("labels", dataset.labels), ("batches", dataset.batches)):
         if values is not None:
             _write_list(root, name, values)
-    root.attrs["dmvc"] = about | {"view_names": dataset.view_names, "chunks": _chunks(place)}
+    return dataset.view_names, dataset.feature_names
 
 
 def _checked_pieces(

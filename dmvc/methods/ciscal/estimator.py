@@ -22,6 +22,7 @@ from dmvc.methods.contract import Solution
 from dmvc.methods.fitting import scanned
 from dmvc.parameters import choice, number, whole
 from dmvc.preprocessing.sizing import Sampling, Shape
+from dmvc.runtime.columns import Columns
 from dmvc.runtime.engine import Progress
 from dmvc.runtime.planning import Needs, format_bytes
 
@@ -263,9 +264,9 @@ class CISCAL(MultiViewClustering):
         return solution
 
     @contextmanager
-    def fitting(self, data: Dataset, progress: Progress | None = None) -> Iterator[None]:
+    def fitting(self, data: Dataset, progress: Progress | None = None) -> Iterator[Columns]:
         """Fit, give every view its column of ``corrections_``, and check the coefficients."""
-        with super().fitting(data, progress):
+        with super().fitting(data, progress) as columns:
             used = np.array([kind is not None for kind in self.preprocess_])
             self.corrections_: np.ndarray = spread_rows(self.corrections_.T, used).T.copy()
             if count := int(((np.diff(self.affinity_.indptr) == 0) & (self.labels_ >= 0)).sum()):
@@ -275,7 +276,7 @@ class CISCAL(MultiViewClustering):
                     DataWarning,
                     stacklevel=2,
                 )
-            yield
+            yield columns
 
     def settings(self, shape: Shape) -> Settings:
         """Return the checked parameters in the model's own symbols."""

@@ -1,0 +1,45 @@
+"""Commands that work in a local folder, run on a local copy of one at a URL."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from dmvc.cli.console import shown_as
+
+#: The parameters of commands that name a folder of results.
+_FOLDERS = ("out", "run")
+
+
+def with_remote_folders(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a URL for a folder of results."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        with ExitStack() as stack:
+            for name in _FOLDERS:
+                if ":" in str(options.get(name)):
+                    options[name] = stack.enter_context(_local_copy(options[name]))
+            command(**options)
+
+    return run
+
+
+@contextmanager
+def _local_copy(given: Any) -> Iterator[Any]:
+    from dmvc.io.outputs.run_folder import PARQUET_LABELS, STATE
+    from dmvc.runtime.mirror import mirrored
+    from dmvc.runtime.urls import as_place
+
+    if not isinstance(url := as_place(given), str):
+        yield url
+        return
+    with (
+        mirrored(url, skipped=(STATE, PARQUET_LABELS)) as mirror,
+        shown_as(mirror.folder, url),
+    ):
+        try:
+            yield mirror.folder
+        finally:
+            # Each command leaves its folder sound however it ends, and a sweep resumes from it.
+            mirror.push()

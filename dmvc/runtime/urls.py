@@ -1,0 +1,81 @@
+"""Places that may be a local path or an fsspec URL."""
+
+import os
+import re
+import secrets
+from pathlib import Path
+from typing import Any
+
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from dmvc.errors import InputError
+
+# A Path keeps only one slash of a URL's two. A scheme has two letters or more, unlike a drive.
+_URL_AS_PATH = re.compile(r"([A-Za-z][\w+.:-]*\w):[/\\](?![/\\])(.*)", re.DOTALL)
+
+
+def as_place(place: str | os.PathLike) -> Path | str:
+    """Return a local place as a `Path`, and a remote one as its URL, also from a `Path` of it."""
+    text = os.fspath(place)
+    if "://" not in text and (parts := _URL_AS_PATH.fullmatch(text)):
+        slashes = "///" if parts[1] in LocalFileSystem.protocol else "//"
+        text = f"{parts[1]}:{slashes}{parts[2].replace(os.sep, '/')}"
+    if "://" not in text:
+        return Path(text)
+    is_local = text.partition("://")[0] in LocalFileSystem.protocol
+    return Path(file_system(text)[1]) if is_local else text.rstrip("/")
+
+
+def local_path(place: str | os.PathLike) -> Path:
+    """Return a path, or refuse a URL, which would become a local folder named after its scheme."""
+    if isinstance(found := as_place(place), str):
+        raise InputError(f"{found} is a URL, and this needs a local path")
+    return found
+
+
+def file_system(place: str | os.PathLike) -> tuple[Any, str]:
+    """Return the file system of a path or URL, which caches no listing, and the path in it."""
+    if "://" not in (url := os.fspath(place)):
+        return LocalFileSystem(), Path(url).absolute().as_posix()
+    try:
+        system, path = url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        hint = " (pip install 'dmvc[s3]')" if url.startswith("s3") else ""
+        raise InputError(f"{url} cannot be opened: {error}{hint}") from error
+    return system, path.rstrip("/") or path
+
+
+def files_under(place: str | os.PathLike) -> dict[str, dict[str, Any]]:
+    """Return the facts of each file under a place by its relative name, which is "" for a file."""
+    system, root = file_system(place)
+    try:
+        found = system.find(root, detail=True)
+    except FileNotFoundError:
+        return {}
+    root = root.lstrip("/")
+    return {
+        path.lstrip("/").removeprefix(root).lstrip("/"): facts
+        for path, facts in sorted(found.items())
+        if not path.endswith("/")  # what some programs write for a folder on an object store
+    }
+
+
+def read_bytes(place: str | os.PathLike) -> bytes | None:
+    """Return a file's content, or None if there is no such file."""
+    system, path = file_system(place)
+    try:
+        return system.cat_file(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def put_bytes(place: str | os.PathLike, content: Any) -> None:
+    """Write a whole file, of which no reader sees a part, even if two tasks write it at once."""
+    system, path = file_system(place)
+    if not isinstance(system, LocalFileSystem):
+        system.pipe_file(path, bytes(content))
+        return
+    draft = Path(path).with_name(f".{secrets.token_hex(16)}.partial")
+    draft.write_bytes(content)
+    draft.replace(path)

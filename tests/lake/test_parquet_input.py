@@ -1,0 +1,161 @@
+"""Parquet files, folders and patterns are read as they are, and joined on their ids."""
+
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy import nan
+from numpy.testing import assert_array_equal
+from pyarrow import parquet
+
+import dmvc
+from tests.lake.lakes import planted_lake
+
+
+def table(path, **columns):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    parquet.write_table(pa.table(columns), path)
+    return path
+
+
+@pytest.mark.parametrize("text_ids", [False, True])
+@pytest.mark.parametrize("memory", [None, 60_000])
+def test_the_join_is_that_of_pandas_however_it_is_cut(text_ids, memory):
+    lake = planted_lake(text_ids=text_ids)
+    inputs = lake.write("lake", files=12, group_rows=7)
+    data = dmvc.convert(inputs, "d.zarr", labels="y", memory=memory, n_threads=1)
+    lake.check(data)
+    assert data.ids.dtype == (object if text_ids else np.int64)
+    assert data.views[0].dtype == np.float32
+    assert data.labels.tolist() == lake.classes.tolist()
+    assert (data.views[0].chunks[0] < 100) == bool(memory)
+    assert sorted(path.name for path in Path().iterdir()) == ["d.zarr", "lake"]
+    assert not Path("d.zarr/exchange").exists()
+
+
+def test_patterns_partitions_and_urls():
+    lake = planted_lake()
+    lake.write("lake")
+    for at in range(3):
+        Path(f"lake/b/day={at}").mkdir()
+        Path(f"lake/b/part-{at}.parquet").rename(f"lake/b/day={at}/000000_0")
+    fsspec.filesystem("memory").put("lake/c", "/lake-test/c", recursive=True)
+    data = dmvc.load("lake/a/part-*.parquet", "lake/b", "memory://lake-test/c", drop_columns="y")
+    lake.check(data)
+    assert data.view_names == ["a", "b", "c"]
+
+
+def test_lists_nulls_and_other_columns():
+    vectors = pa.array([[1, 2], None, [None, 4]], pa.large_list(pa.float64()))
+    fixed = pa.array([[5], [6], [7]], pa.list_(pa.int8(), 1))
+    titles, shops = ["x", "y", "z"], [8, 8, 9]
+    data = dmvc.load(table("a.parquet", v=vectors, title=titles, shop_id=shops, id=[7, 3, 5]))
+    assert_array_equal(data.views[0], [[1, 2], [nan, nan], [nan, 4]])
+    assert (data.ids.tolist(), data.mask.ravel().tolist()) == ([7, 3, 5], [True, False, True])
+    assert "left out 'title', 'shop_id'" in data.notes[0]
+    data = dmvc.load(table("b.parquet", id=titles, v=vectors, price=[0.5, None, 2], w=fixed))
+    assert data.feature_names == [["v[0]", "v[1]", "price", "w[0]"]]
+    assert_array_equal(data.views[0], [[1, 2, 0.5, 5], [nan, nan, nan, 6], [nan, 4, 2, 7]])
+
+
+def test_files_may_order_their_columns_and_widen_their_types():
+    table("a/1.parquet", id=pa.array([1], pa.int32()), x=np.float32([1]), y=np.float32([2]))
+    table("a/2.parquet", y=[0.1], x=[3], id=[2**40])
+    data = dmvc.load("a")
+    assert (data.ids.tolist(), data.views[0].tolist()) == ([1, 2**40], [[1, 2], [3, 0.1]])
+
+
+def test_an_index_that_pandas_keeps_as_a_range_gives_the_ids():
+    frame = pd.DataFrame({"x": np.arange(6.0)}, pd.RangeIndex(10, 22, 2, name="nr"))
+    Path("a").mkdir()
+    frame[3:].to_parquet("a/1.parquet")
+    frame[:3].to_parquet("a/2.parquet")
+    data = dmvc.load("a")
+    assert dict(zip(data.ids, data.views[0][:, 0], strict=True)) == frame["x"].to_dict()
+
+
+def test_a_folder_joins_with_a_text_table_and_may_hold_categories():
+    table("a/1.parquet", id=[7, 3], v=[[1.0, 2], [3, 4]])
+    table("b/1.parquet", id=[3], site=["x"], age=[30.5])
+    table("b/2.parquet", id=[9, 7, 5], site=["y", "x", "y"], age=[40.0, 50, 60])
+    Path("c.csv").write_text("id,z\n3,0.5\n7,1.5\n")
+    data = dmvc.load("a", "b", "c.csv")
+    assert data.ids.tolist() == ["7", "3", "9", "5"]
+    assert_array_equal(data.views[1], [[1, 0, 50], [1, 0, 30.5], [0, 1, 40], [0, 1, 60]])
+    assert_array_equal(data.views[2][:2, 0], [1.5, 0.5])
+
+
+def test_a_file_of_labels_is_matched_to_integer_ids():
+    table("a.parquet", id=[2, 0, 1], v=[[1.0], [2], [3]])
+    Path("y.csv").write_text("id,kind\n0,zero\n1,one\n2,two\n")
+    assert dmvc.convert("a.parquet", "d.zarr", labels="y.csv").labels.tolist() == [
+        "two",
+        "zero",
+        "one",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ({"id": [3, 1], "v": [[1.0, 2]] * 2}, "a has the id '1' more than once"),
+        ({"id": [3, None], "v": [[1.0, 2]] * 2}, r"row 1 of \S+2.parquet has no id"),
+        ({"id": [3, 4], "v": [[1.0, 2], [1.0]]}, "a list of 1 numbers at id 4"),
+        ({"id": [3], "v": [[1.0, np.inf]]}, "infinite value at row 3, column 1"),
+        ({"id": [3], "v": [[1.0, 2]], "w": [1.0]}, "differ in 'w'"),
+        ({"id": ["03"], "v": [[1.0, 2]]}, "has string ids, unlike the first file"),
+        ({"key": [3], "v": [[1.0, 2]]}, "no column 'id' of ids"),
+    ],
+)
+def test_a_bad_part_is_named(second, message):
+    table("a/1.parquet", id=[1, 2], v=[[1.0, 2], [3, 4]])
+    table("a/2.parquet", **second)
+    with pytest.raises(dmvc.InputError, match=message):
+        dmvc.convert("a", "d.zarr")
+    assert [path.name for path in Path().iterdir()] == ["a"]
+
+
+def test_what_would_be_misread_is_refused():
+    one = {"v": [[1.0, 2], [3, 4]]}
+    table("a/1.parquet", id=[1, 2], y=[0, 1], **one)
+    table("delta/1.parquet", id=[1, 2], **one)
+    Path("delta/_delta_log").mkdir()
+    Path("delta/_delta_log/0.json").write_text("{}")
+    table("cut/1.parquet", id=[1, 2], **one)
+    Path("cut/2.parquet").write_bytes(Path("cut/1.parquet").read_bytes()[:-20])
+    table("mixed/1.parquet", id=[1, 2], **one)
+    Path("mixed/more.csv").write_text("id\n3\n")
+    for inputs, options, message in [
+        (["a", table("b.parquet", id=[5, 6], **one)], {}, "shares no id"),
+        (["a", table("c.parquet", id=[1, 2], y=[0, 2], **one)], {"labels": "y"}, "sample 2 '2'"),
+        ([table("d.parquet", sku=[5, 6], **one)], {}, "say --id-column sku"),
+        ([table("e.parquet", item_id=[5, 6], user_id=[1, 2], **one)], {}, "name its ids"),
+        (["delta"], {}, "Delta Lake"),
+        (["delta/*.parquet"], {}, "Delta Lake"),
+        (["cut"], {}, "2.parquet cannot be read as Parquet"),
+        (["mixed"], {}, "'more.csv' beside"),
+        (["a/x*.parquet"], {}, "no file matches"),
+        (["a"], {"drop_columns": "z"}, "no table has the column 'z'"),
+    ]:
+        with pytest.raises(dmvc.InputError, match=message):
+            dmvc.load(inputs, **options)
+
+
+def test_folders_without_ids_are_matched_by_order_with_a_warning():
+    for name in "ab":
+        for at in (2, 10):
+            table(f"{name}/part.{at}.parquet", v=[[float(at)]])
+    with pytest.warns(dmvc.DataWarning, match="matched by their order"):
+        assert dmvc.load("a", "b").views[1].tolist() == [[2], [10]]
+
+
+def test_workers_convert(command, two_workers):
+    lake = planted_lake()
+    inputs = lake.write("lake")
+    where = ["--scheduler", two_workers, "--memory", 200_000]
+    printed = command("convert", *inputs, "--labels", "y", "-o", "d.zarr", *where).err
+    assert "joining ids" in printed
+    lake.check(dmvc.load("d.zarr"))
