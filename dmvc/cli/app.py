@@ -19,6 +19,7 @@ from dmvc.cli.explain import explain
 from dmvc.cli.groups import SectionedCommand, with_option_groups
 from dmvc.cli.impute import impute
 from dmvc.cli.inspect import inspect
+from dmvc.cli.jobs import commands as jobs
 from dmvc.cli.predict import predict
 from dmvc.cli.remote import with_remote_folders
 from dmvc.cli.report import report
@@ -49,6 +50,9 @@ for _name, _command in _COMMANDS.items():
     # These two write to a URL themselves, with the help of the workers.
     _command = _command if _command in (cluster, predict) else with_remote_folders(_command)
     app.command(_name, cls=SectionedCommand)(with_option_groups(_command))
+app.command(context_settings=jobs.PASS_THROUGH)(jobs.submit)
+app.command()(jobs.status)
+app.command()(jobs.cancel)
 
 
 def _print_version(asked: bool) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 from dmvc.redaction import without_secrets
 
+#: These are told all that a progress bar is.
+WATCHERS: list[Callable[[str, int, int], None]] = []
 _URL_OF_COPY: dict[str, str] = {}
 
 
@@ -62,6 +64,8 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         task = bar.add_task("starting", total=None)
 
         def update(stage: str, done: int, total: int) -> None:
+            for watcher in WATCHERS:
+                watcher(stage, done, total)
             if not console.is_terminal and stage != bar.tasks[0].description:
                 say(stage)
             # A bar that reaches its total stops its clock, and more stages may follow.

@@ -93,9 +93,7 @@ class Placement:
             return
         from dmvc.runtime.clusters import local_cluster
 
-        # Each failure that Dask would log with a traceback also ends in one of dmvc's messages.
-        for name in ("distributed", "distributed.client"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
+        _quieten_dask()
         with ExitStack() as stack:
             if self.workers:
                 cluster = local_cluster(self.workers, self.threads or 1, self._security())
@@ -106,14 +104,21 @@ class Placement:
                 say(f"dashboard: {client.dashboard_link}")
             yield client.scheduler.address
 
-    def _reach(self, stack: ExitStack) -> "Client":
+    def connect(self) -> "Client":
+        """Return a new client of the running scheduler, which need not have workers yet."""
         from dmvc.runtime import clusters
 
+        _quieten_dask()
         security, seconds = self._security(), self.wait or clusters.CONNECT_SECONDS
         address = self.scheduler or ""
         if self.scheduler_file:
             address = clusters.read_scheduler_file(self.scheduler_file, seconds)
-        client = stack.enter_context(clusters.reach(address, security, seconds))
+        return clusters.reach(address, security, seconds)
+
+    def _reach(self, stack: ExitStack) -> "Client":
+        from dmvc.runtime import clusters
+
+        address = (client := stack.enter_context(self.connect())).scheduler.address
         stack.enter_context(client.as_current())  # so the library uses it, with its certificate
         count = self.min_workers or 1
         if len(client.nthreads()) < count:
@@ -130,3 +135,9 @@ class Placement:
 
     def _given(self, *names: str) -> list[str]:
         return [f"--{name.replace('_', '-')}" for name in names if getattr(self, name) is not None]
+
+
+def _quieten_dask() -> None:
+    # Each failure that Dask would log with a traceback also ends in one of dmvc's messages.
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)

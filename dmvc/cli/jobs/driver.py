@@ -1,0 +1,38 @@
+"""The process that drives a job: a command that tells its progress, and ends with its parent."""
+
+import json
+import os
+import sys
+import threading
+import time
+
+#: Starts a line of standard error that holds a stage, and the tasks done and in all.
+PROGRESS_MARK = "\x1e"
+
+
+def main() -> None:
+    """Run the command line."""
+    # Before the slow imports, since the worker may be gone already.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    from dmvc.cli import app, console
+
+    last = ("", 0.0)
+
+    def tell(stage: str, done: int, total: int) -> None:
+        nonlocal last
+        if stage != last[0] or time.monotonic() - last[1] > 1:
+            last = stage, time.monotonic()
+            print(PROGRESS_MARK + json.dumps([stage, done, total]), file=sys.stderr)
+
+    console.WATCHERS.append(tell)
+    app.main()
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    # At once, as if killed with the worker: the next attempt needs this one's locks.
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()
