@@ -9,6 +9,7 @@ from dmvc.data.matrices import Matrix, to_dense
 from dmvc.methods.base import MultiViewClustering
 from dmvc.preprocessing.columns import varying_columns
 from dmvc.preprocessing.preparation import learn_preparation
+from dmvc.preprocessing.sample import feature_limits
 
 _NEIGHBOURS = 10
 _ROWS_AT_ONCE = 256
@@ -55,5 +56,6 @@ def _agreement(model: MultiViewClustering, subset: Subset, v: int) -> float:
     if kind is None or not len(varying_columns(rows)):
         return np.nan
     n_batches = len(model.predictor.schema.batches)
-    learned = learn_preparation(rows, kind, batch, n_batches, model.max_features, model.safeguards)
+    limit = feature_limits(model.max_features, model.view_names_)[v]
+    learned = learn_preparation(rows, kind, batch, n_batches, limit, model.safeguards)
     return neighbour_agreement(learned.apply(rows, batch), subset.labels[present])

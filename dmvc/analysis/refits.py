@@ -15,6 +15,7 @@ from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError, ResourceError
 from dmvc.methods.base import MultiViewClustering
 from dmvc.parameters import seed_of
+from dmvc.preprocessing.sample import feature_limits
 from dmvc.runtime.engine import Progress
 
 #: The share of the samples in each resample.
@@ -93,9 +94,11 @@ def refit(
         view_names=[data.view_names[v] for v in views],
         feature_names=None,
     )
+    limits = feature_limits(model.max_features, model.view_names_)
     again = clone(model).set_params(
         n_clusters=model.n_clusters_,
         preprocess=[model.preprocess_[v] for v in views],
+        max_features=[limits[v] for v in views],
         min_anchor_views=min(model.min_anchor_views, len(views)),
         random_state=seed,
         executor="local",

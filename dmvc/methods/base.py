@@ -22,7 +22,7 @@ from dmvc.methods.contract import Solution
 from dmvc.methods.labelling import label_new
 from dmvc.methods.predictor import Predictor
 from dmvc.parameters import choice, plain, seed_of, whole
-from dmvc.preprocessing.sample import preparations_of
+from dmvc.preprocessing.sample import feature_limits, preparations_of
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Sampling, Shape
 from dmvc.runtime.columns import Columns
@@ -54,7 +54,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
     min_anchor_views: int = 1
     max_fit_rows: int | None = 200_000
     preprocess: Any = "auto"
-    max_features: int | None = None
+    max_features: Any = None
     safeguards: bool = True
     random_state: Any = 0
     executor: str = "auto"
@@ -99,7 +99,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
                 "max_fit_rows", self.max_fit_rows, max(c, 2 * data.n_views), (None,)
             ),
             preparations=preparations_of(self.preprocess, data.view_names),
-            max_features=whole("max_features", self.max_features, 1, (None,)),
+            max_features=feature_limits(self.max_features, data.view_names),
             n_batches=len(Schema.of(data).batches),
             safeguards=choice("safeguards", self.safeguards, (True, False)),
             seed=seed_of(self.random_state),

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 MODEL_FORMAT = 2
 #: Names how rows are prepared and linked. A change in what the stored values mean gets a new
 #: number, and the old arithmetic stays for old models.
-RECIPE = {"preparation": 1, "graph": 1}
+RECIPE = {"preparation": 2, "graph": 1}
 
 _PARTS = {"schema": Schema, "shape": Shape, "preprocessing": Preprocessing, "cluster_numbers": Any}
 _PARTS |= {"anchors": Anchors}

@@ -1,5 +1,6 @@
 """Turn a view's raw rows into unit vectors whose cosines measure similarity."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,12 +9,19 @@ from scipy import sparse
 from dmvc.data.composed import rows_at
 from dmvc.data.matrices import Matrix, scale_rows, to_dense, unit_rows
 from dmvc.data.views import View, from_pieces, is_sparse, piece_rows
+from dmvc.errors import InputError
+from dmvc.preprocessing import components
+from dmvc.preprocessing.batches import BatchCorrection, learn_correction
 from dmvc.preprocessing.columns import column_means, moments, pieces_of, varying_columns
+from dmvc.preprocessing.normalisation import learn_normalisation
+from dmvc.preprocessing.reduction import N_COMPONENTS, Reduction, learn_reduction, shrinkage
 from dmvc.runtime.serialization import stored_as
 
-PREPARATIONS = ("auto", "continuous", "components", "counts", "tfidf", "binary", "none")
+#: The preparations that end in principal components.
+REDUCED = ("rna", "adt", "atac", "lsi", "pca")
+PREPARATIONS = ("auto", "continuous", "components", "counts", "tfidf", "binary", "none", *REDUCED)
 #: The preparations that centre a view, which makes it dense.
-CENTRED = ("continuous", "components", "counts")
+CENTRED = ("continuous", "components", "counts", *REDUCED)
 
 #: A view with a larger share of zeros than this counts as sparse, however it is stored.
 SPARSE_SHARE = 0.7
@@ -21,13 +29,22 @@ SPARSE_SHARE = 0.7
 WIDEST_CENTRED = 2000
 #: An extra column of this value keeps distances meaningful in narrow views once rows are scaled.
 _CONSTANT = dict.fromkeys(CENTRED, 3.0) | {"binary": 1.0}
+#: With fewer samples than this in all, batches of components are only centred.
+_FEWEST_FOR_GROUPS = 200
+
+#: ``more_rows(features, rows' mean non-zero features)`` returns the features and the batches of a
+#: larger sample, or None if it has no more rows.
+MoreRows = Callable[[Callable[[Matrix], Matrix], float], tuple[Matrix, np.ndarray] | None]
 
 
 def _nothing() -> np.ndarray:
     return np.zeros(0)
 
 
-@stored_as("kind varying fill selected keeps_sparse depth low high centres factors nuisance")
+@stored_as(
+    "kind varying fill selected keeps_sparse depth low high centres factors nuisance flattening "
+    "reduction correction"
+)
 @dataclass(frozen=True)
 class Preparation:
     """What was learned about one view. Arrays after `fill` cover the `selected` columns only."""
@@ -49,6 +66,12 @@ class Preparation:
     factors: np.ndarray = field(default_factory=_nothing)
     #: The directions to `damp`, which are learned later.
     nuisance: np.ndarray = field(default_factory=_nothing)
+    #: A factor for the constant column, which is learned with them.
+    flattening: float = 1.0
+    #: If given, it replaces the columns by components, which the arrays above then cover.
+    reduction: Reduction | None = None
+    #: If given, it removes the batches' effects from the standardised values.
+    correction: BatchCorrection | None = None
 
     def apply(self, rows: View, batch: np.ndarray) -> Matrix:
         """Return observed rows as float64 unit vectors. `batch` is -1 where unknown."""
@@ -57,24 +80,35 @@ class Preparation:
             np.clip(values, self.low, self.high, out=values)
             values -= self.centres[batch] if len(self.centres) > 1 else self.centres
             values *= self.factors
+            if self.correction:
+                self.correction.apply(values, batch)
         elif len(self.factors):
             values.data *= self.factors[values.indices]
         if self.kind in _CONSTANT:
-            constant = np.full((values.shape[0], 1), _CONSTANT[self.kind])
+            constant = np.full((values.shape[0], 1), _CONSTANT[self.kind] * self.flattening)
             if self.keeps_sparse:
                 values = sparse.hstack([values, sparse.csr_array(constant)], format="csr")
             else:
                 values = np.hstack([values, constant])
         return damp(unit_rows(values), self.nuisance)
 
+    def in_features(self, prepared: np.ndarray) -> np.ndarray:
+        """Return prepared rows with one column per selected feature."""
+        if self.reduction:
+            return self.reduction.restore(prepared[:, :-1])
+        return prepared[:, : len(self.selected)]
+
     def _transformed(self, rows: View) -> Matrix:
         if rows.shape[0] <= piece_rows(rows):
             return self._transformed_piece(rows[:])
         # Only the selected columns of many rows are ever held in float64.
-        shape = (rows.shape[0], len(self.selected))
+        shape = (rows.shape[0], len(self.reduction.offset if self.reduction else self.selected))
         return from_pieces(pieces_of(rows, self._transformed_piece), shape)
 
     def _transformed_piece(self, rows: Matrix) -> Matrix:
+        if self.reduction:
+            features = _Features(self.varying, self.fill, self.reduction.normalisation)
+            return self.reduction.project(features(rows))
         if self.kind == "counts":
             values = _filled(_columns(rows, self.varying), self.fill)
             total = abs(values).sum(axis=1)
@@ -89,6 +123,18 @@ class Preparation:
         elif self.kind == "binary":
             cells[:] = cells != 0
         return values
+
+
+@dataclass(frozen=True)
+class _Features:
+    """Turns raw rows into what a reduction starts from. Tasks run it, so it is no closure."""
+
+    varying: np.ndarray
+    fill: np.ndarray
+    normalise: Callable[[Matrix], Matrix]
+
+    def __call__(self, rows: Matrix) -> sparse.csr_array:
+        return self.normalise(_filled(_columns(rows, self.varying), self.fill)).astype(np.float32)
 
 
 def damp(rows: Matrix, directions: np.ndarray) -> Matrix:
@@ -106,6 +152,7 @@ def learn_preparation(
     n_batches: int = 0,
     max_features: int | None = None,
     clip: bool = True,
+    more_rows: MoreRows | None = None,
 ) -> Preparation:
     """Learn a view's preparation from a sample of its observed rows.
 
@@ -114,15 +161,17 @@ def learn_preparation(
     rows : view
         The sample, which is read a piece at a time. At least one of its columns must vary.
     kind : str
-        One of `PREPARATIONS`.
+        One of `PREPARATIONS`, or what `resolve_assays` made of it.
     batch : ndarray of int
         Each row's batch, below `n_batches`, or -1.
     n_batches : int
-        The number of batches to centre apart.
+        The number of batches.
     max_features : int, optional
         Keep only this many columns, those that vary most after any logarithm.
     clip : bool
         Whether to limit outlying cells before taking z-scores.
+    more_rows : callable, optional
+        Reads a larger sample for a reduction.
     """
     varying = varying_columns(rows)
     fill = column_means(rows)[varying]
@@ -133,16 +182,24 @@ def learn_preparation(
     by_piece = [((x != 0).sum(), x.min(), abs(x).sum(axis=1)) for x in pieces_of(rows, filled)]
     nonzero, least, totals = zip(*by_piece, strict=True)
     mostly_zero = sum(nonzero) < (1 - SPARSE_SHARE) * (rows.shape[0] * len(varying))
-    if kind == "auto":
-        kind = "continuous"
-        if mostly_zero and min(least) >= 0:
-            kind = "tfidf"
-        elif mostly_zero and len(varying) > WIDEST_CENTRED:
-            kind = "none"
-        elif not mostly_zero and _are_components(rows, varying, fill):
-            kind = "components"
-        elif not mostly_zero and _are_skewed_counts(rows, varying, fill):
-            kind = "counts"
+    if kind in ("rna", "adt", "atac") and min(least) < 0:
+        raise InputError(
+            f"it has negative values, so it is no longer counts that {kind!r} could prepare; "
+            "give the counts, or prepare it as 'pca'"
+        )
+    if kind in ("auto", "scaled"):
+        kind = _kind_of(rows, varying, fill, mostly_zero, min(least) < 0, kind == "scaled")
+        kind = "lsi" if kind == "tfidf" and n_batches > 1 else kind
+    # Z-scores of rare counts are noise until they are reduced.
+    if kind in REDUCED or (kind == "counts" and mostly_zero and len(varying) > 2 * N_COMPONENTS):
+        normalisation = learn_normalisation(rows, filled, kind, max_features)
+        X = from_pieces(pieces_of(rows, features := _Features(varying, fill, normalisation)), ())
+        X, batch = (more_rows and more_rows(features, X.nnz / X.shape[0])) or (X, batch)
+        reduction = learn_reduction(normalisation, X)
+        learned = Preparation(kind, varying, fill, normalisation.selected, False)
+        return _as_components(
+            replace(learned, reduction=reduction), reduction.project(X), batch, n_batches
+        )
     keeps_sparse = kind in ("tfidf", "binary") or (kind == "none" and bool(mostly_zero))
     depth = float(np.mean(np.concatenate(totals))) if kind == "counts" else 0.0
     learned = Preparation(kind, varying, fill, np.arange(len(varying)), keeps_sparse, depth)
@@ -152,13 +209,55 @@ def learn_preparation(
     if kind == "tfidf":
         documents = (values != 0).sum(axis=0)
         return replace(learned, factors=np.log((1 + values.shape[0]) / (1 + documents)) + 1)
+    if kind == "components":
+        return _as_components(learned, values, batch, n_batches)
     if kind in CENTRED:
-        learned = replace(learned, **_standardisation(values, batch, n_batches, clip))
-    if kind == "components" and (scaled := learned.factors > 0).any():
-        relative = learned.factors[scaled].min() / learned.factors[scaled]
-        common = learned.factors[scaled].min() / np.sqrt(np.mean(relative**2))
-        return replace(learned, factors=common * scaled)
+        return replace(learned, **_standardisation(values, batch, n_batches, clip))
     return learned
+
+
+def _kind_of(
+    rows: View, varying: np.ndarray, fill: np.ndarray, mostly_zero: bool, signed: bool, reduce: bool
+) -> str:
+    """Return the kind that the values alone suggest. With `reduce`, measurements get "pca"."""
+    if mostly_zero and not signed:
+        return "tfidf"
+    if mostly_zero and len(varying) > WIDEST_CENTRED:
+        return "none"
+    if not mostly_zero and _are_components(rows, varying, fill):
+        return "components"
+    if not mostly_zero and _are_skewed_counts(rows, varying, fill):
+        return "counts"
+    return "pca" if reduce else "continuous"
+
+
+def _as_components(
+    learned: Preparation, values: np.ndarray, batch: np.ndarray, n_batches: int
+) -> Preparation:
+    """Centre components, give all of them one scale, and learn to correct their batches.
+
+    They are not clipped, since a rare group often is the tail of one component.
+    """
+    by_group = n_batches > 1 and len(values) >= _FEWEST_FOR_GROUPS
+    found = _standardisation(values, batch, n_batches, clip=False)
+    if not (scaled := found["factors"] > 0).any():
+        return replace(learned, **found)
+    weights = scaled.astype(float)
+    deviations = np.divide(1, found["factors"], out=np.zeros(len(scaled)), where=scaled)
+    if not learned.reduction and len(deviations) > 1 and components.falls(deviations):
+        weights = shrinkage((deviations / deviations.max()) ** 2)
+        deviations *= weights
+    elif not learned.reduction:
+        Z = (values - found["centres"][batch])[: components.PROBED_ROWS] * found["factors"]
+        if (relevance := components.whitened_relevance(Z)) is not None:
+            weights, deviations = relevance * found["factors"], relevance
+    largest = deviations.max()
+    found["factors"] = weights / (largest * np.sqrt(np.mean((deviations[scaled] / largest) ** 2)))
+    if by_group:
+        found["centres"] = found["centres"][-1:]
+        Z = (values - found["centres"]) * found["factors"]
+        found["correction"] = learn_correction(Z, batch, n_batches)
+    return replace(learned, **found)
 
 
 def looks_like_raw_counts(rows: View, fill: np.ndarray | None = None) -> bool:
@@ -196,19 +295,17 @@ def _are_skewed_counts(rows: View, varying: np.ndarray, fill: np.ndarray) -> boo
 def _are_components(rows: View, varying: np.ndarray, fill: np.ndarray) -> bool:
     """Tell whether columns are principal components: uncorrelated, and ever less spread.
 
-    Z-scores would raise the last of them, which are noise, to the size of the first.
+    Z-scores would raise the last of them, which are noise, to the size of the first. Where that has
+    been done to them, they hold ever less structure.
     """
     if min(rows.shape[0], len(varying)) < 10:
         return False
     pieces = pieces_of(rows, lambda piece: to_dense(_filled(_columns(piece, varying), fill)))
     spread = sum((np.abs(piece - fill).sum(axis=0) for piece in pieces), np.zeros(len(fill)))
-    ranks = np.argsort(np.argsort(spread))
-    if np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > -0.8 or spread[0] < 2 * spread[-1]:
-        return False
-    Z = _probe(rows, varying, fill)
-    (n, d), correlation = Z.shape, Z.T @ Z / len(Z)
-    # By chance alone a squared correlation is 1 / n.
-    return bool(n * (np.sum(correlation**2) - d) < 2 * d * (d - 1))
+    if components.falls(spread):
+        return components.are_uncorrelated(_probe(rows, varying, fill))
+    whole = len(varying) <= 200 and rows.shape[0] >= 500
+    return whole and components.whitened_relevance(_probe(rows, varying, fill)) is not None
 
 
 def _probe(rows: View, varying: np.ndarray, fill: np.ndarray) -> np.ndarray:

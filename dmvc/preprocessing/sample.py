@@ -4,20 +4,25 @@ Every choice here follows the rows' content and the seed, never their position.
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dmvc.data.coerce import as_dataset
 from dmvc.data.composed import rows_at
+from dmvc.data.matrices import Matrix
+from dmvc.data.views import stack_rows
 from dmvc.errors import DataWarning, InputError
 from dmvc.parameters import choice, seed_of, whole
+from dmvc.preprocessing.assays import resolve_assays
 from dmvc.preprocessing.columns import varying_columns
 from dmvc.preprocessing.hashing import seeded_priority
 from dmvc.preprocessing.preparation import (
     PREPARATIONS,
+    MoreRows,
     learn_preparation,
     looks_like_raw_counts,
 )
@@ -25,10 +30,13 @@ from dmvc.preprocessing.prepared import PreparedViews, Preprocessing, RawRows
 from dmvc.preprocessing.scan import InputScan, scan_input
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Sampling, Shape, shape_of
-from dmvc.runtime.engine import Engine, local_engine
+from dmvc.runtime.engine import Engine, PartialSums, local_engine
+from dmvc.runtime.sources import ViewSource
 
 #: However rare a view is, this many of its rows are among those that the driver reads.
 _ROWS_OF_EVERY_VIEW = 256
+#: More rows than this hardly change the leading components.
+_MOST_REDUCED_ROWS = 30_000
 
 
 class PreparedSample(NamedTuple):
@@ -45,7 +53,7 @@ def preprocess(
     preprocess: Any = "auto",
     *,
     mask: Any = None,
-    max_features: int | None = None,
+    max_features: Any = None,
     random_state: Any = 0,
 ) -> PreparedViews:
     """Turn each view's rows into unit vectors, as a fit does. The result is in memory.
@@ -65,7 +73,7 @@ def preprocess(
     schema = Schema.of(data)
     sampling = Sampling(
         preparations=preparations_of(preprocess, data.view_names),
-        max_features=whole("max_features", max_features, 1, (None,)),
+        max_features=feature_limits(max_features, data.view_names),
         n_batches=len(schema.batches),
         seed=seed_of(random_state),
     )
@@ -82,15 +90,26 @@ def preparations_of(preprocess: Any, names: list[str]) -> list[str]:
 
     In a dict, "*" stands for all other views.
     """
-    if isinstance(preprocess, Mapping):
-        if unknown := [name for name in preprocess if name not in (*names, "*")]:
-            raise InputError(f"preprocess names the view {unknown[0]!r}; the views are {names}")
-        preprocess = [preprocess.get(name, preprocess.get("*", "auto")) for name in names]
-    elif not isinstance(preprocess, list | tuple):
-        preprocess = [preprocess] * len(names)
-    if len(preprocess) != len(names):
-        raise InputError(f"preprocess has {len(preprocess)} entries for the views {names}")
-    return [choice("preprocess", kind, PREPARATIONS) for kind in preprocess]
+    kinds = _per_view("preprocess", preprocess, names, "auto")
+    return [choice("preprocess", kind, PREPARATIONS) for kind in kinds]
+
+
+def feature_limits(max_features: Any, names: list[str]) -> list[int | None]:
+    """Return each view's most features, from one number, a list, or a dict by view name."""
+    limits = _per_view("max_features", max_features, names, None)
+    return [whole("max_features", limit, 1, (None,)) for limit in limits]
+
+
+def _per_view(parameter: str, value: Any, names: list[str], default: Any) -> list:
+    if isinstance(value, Mapping):
+        if unknown := [name for name in value if name not in (*names, "*")]:
+            raise InputError(f"{parameter} names the view {unknown[0]!r}; the views are {names}")
+        return [value.get(name, value.get("*", default)) for name in names]
+    if not isinstance(value, list | tuple):
+        return [value] * len(names)
+    if len(value) != len(names):
+        raise InputError(f"{parameter} has {len(value)} entries for the views {names}")
+    return list(value)
 
 
 def rank_rows(scan: InputScan, sampling: Sampling, used: list[int]) -> tuple[np.ndarray, Shape]:
@@ -103,7 +122,10 @@ def rank_rows(scan: InputScan, sampling: Sampling, used: list[int]) -> tuple[np.
     else:
         ranking = rows[np.argsort(priority, kind="stable")]
     kinds = [sampling.preparations[v] for v in used]
-    shape = shape_of(scan.views, replace(sampling, preparations=kinds), len(ranking))
+    limits = [sampling.max_features[v] for v in used]
+    shape = shape_of(
+        scan.views, replace(sampling, preparations=kinds, max_features=limits), len(ranking)
+    )
     quota = min(_ROWS_OF_EVERY_VIEW, shape.sample_rows // len(used))
     early = np.zeros(len(ranking), bool)
     for present in scan.mask.T:
@@ -131,18 +153,61 @@ def prepare_sample(engine: Engine, scan: InputScan, sampling: Sampling) -> Prepa
             doubts.append(f"view {scan.names[v]!r} is ignored: {why}")
         if not (used := [v for v in used if v not in flat]):
             raise InputError(f"there is nothing to cluster by: {'; '.join(doubts)}")
-    learned = _learn(raw, used, scan.names, sampling, doubts)
+    more = [partial(_more_rows, engine, scan, v, ranking, shape) for v in used]
+    learned = _learn(raw, used, scan, sampling, more, doubts)
     return PreparedSample(learned.apply(raw), rows, shape, doubts)
 
 
+def _more_rows(
+    engine: Engine,
+    scan: InputScan,
+    v: int,
+    ranking: np.ndarray,
+    shape: Shape,
+    features: Callable[[Matrix], Matrix],
+    per_row: float,
+) -> tuple[Matrix, np.ndarray] | None:
+    """Read the features of as many rows of a view as the room for the prepared sample holds."""
+    # An entry takes 8 bytes, and is held twice while the rows are put in order.
+    count = min(int(shape.prepared_sample_bytes / (16 * per_row + 1)), _MOST_REDUCED_ROWS)
+    rows = ranking[scan.mask[ranking, v]][:count]
+    if len(rows) <= scan.mask[ranking[: shape.sample_rows], v].sum():
+        return None
+    order = np.argsort(rows)
+    reads = {"views": ViewSource([scan.views[v]], rows[order], scan.shared)}
+    X = stack_rows(
+        engine.run("reading a sample", _features, features, range(len(rows)), reads)["X"]
+    )
+    return X[np.argsort(order)], scan.batch[rows]
+
+
+def _features(
+    features: Callable[[Matrix], Matrix], views: list[Matrix]
+) -> tuple[dict, PartialSums]:
+    return {}, {"X": [features(views[0])]}
+
+
 def _learn(
-    raw: RawRows, used: list[int], names: list[str], sampling: Sampling, doubts: list[str]
+    raw: RawRows,
+    used: list[int],
+    scan: InputScan,
+    sampling: Sampling,
+    more_rows: Sequence[MoreRows],
+    doubts: list[str],
 ) -> Preprocessing:
-    preparations = []
-    for v, view, has in zip(used, raw.views, raw.mask.T, strict=True):
-        name, kind, rows = names[v], sampling.preparations[v], rows_at(view, np.flatnonzero(has))
-        options = (sampling.n_batches, sampling.max_features, sampling.safeguards)
-        preparations.append(learned := learn_preparation(rows, kind, raw.batch[has], *options))
+    preparations, names, sizes = [], scan.names, scan.mask.sum(axis=0)[used]
+    observed = [
+        rows_at(x, np.flatnonzero(has)) for x, has in zip(raw.views, raw.mask.T, strict=True)
+    ]
+    asked = [sampling.preparations[v] for v in used]
+    kinds = resolve_assays(observed, sizes, [names[v] for v in used], asked)
+    for at, (v, rows, kind) in enumerate(zip(used, observed, kinds, strict=True)):
+        name, batch = names[v], raw.batch[raw.mask[:, at]]
+        options = (sampling.n_batches, sampling.max_features[v], sampling.safeguards, more_rows[at])
+        try:
+            preparations.append(learned := learn_preparation(rows, kind, batch, *options))
+        except InputError as error:
+            raise InputError(f"view {name!r} cannot be prepared: {error}") from error
         if kind == "auto" and learned.kind == "continuous" and looks_like_raw_counts(rows):
             doubts.append(
                 f"view {name!r} looks like raw counts: prepare it as 'counts' to correct for "
@@ -150,5 +215,8 @@ def _learn(
                 "leave it so"
             )
         if sampling.n_batches and not len(learned.centres):
-            doubts.append(f"view {name!r} is prepared as {learned.kind!r}: batches stay uncentred")
+            doubts.append(
+                f"view {name!r} is prepared as {learned.kind!r}: batches stay uncentred; as 'lsi' "
+                "they would be corrected"
+            )
     return Preprocessing(used, preparations, np.ones(len(used), np.float32))

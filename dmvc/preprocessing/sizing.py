@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from dmvc.data.views import View, is_sparse, row_bytes
-from dmvc.preprocessing.preparation import CENTRED, WIDEST_CENTRED
+from dmvc.preprocessing.preparation import CENTRED, REDUCED, WIDEST_CENTRED
+from dmvc.preprocessing.reduction import N_COMPONENTS
 from dmvc.runtime.planning import Needs
 from dmvc.runtime.serialization import stored_as
 
@@ -21,7 +22,7 @@ class Sampling:
 
     #: One of `PREPARATIONS` per view.
     preparations: list[str]
-    max_features: int | None
+    max_features: list[int | None]
     n_batches: int
     seed: int
     n_clusters: int = 2
@@ -85,9 +86,14 @@ class Shape:
         return self.n_input * (_DRIVER_ROW_BYTES + _DRIVER_VIEW_BYTES * self.n_views)
 
     @property
+    def prepared_sample_bytes(self) -> int:
+        """The driver's room for its prepared sample, which learning a reduction uses first."""
+        return 2 * self.sample_rows * self.prepared_bytes
+
+    @property
     def driver_bytes(self) -> int:
         """What the driver holds for the input scan and for its sample."""
-        return self.scan_bytes + self.sample_rows * (self.raw_bytes + 2 * self.prepared_bytes)
+        return self.scan_bytes + self.sample_rows * self.raw_bytes + self.prepared_sample_bytes
 
     def in_memory_needs(self) -> Needs:
         """Predict the bytes of a method that holds its rows, and compares others with them all."""
@@ -116,8 +122,10 @@ def shape_of(views: list[View], sampling: Sampling, n_distinct: int | None = Non
     n = min(n_distinct or n_input, sampling.max_fit_rows or n_input)
     m = n if n <= sampling.all_up_to else min(sampling.n_anchors or n, n)
     prepared = sum(
-        _prepared_bytes(view, kind, sampling.max_features)
-        for view, kind in zip(views, sampling.preparations, strict=True)
+        _prepared_bytes(view, kind, limit)
+        for view, kind, limit in zip(
+            views, sampling.preparations, sampling.max_features, strict=True
+        )
     )
     return Shape(
         n_input, n, m, len(views), sampling.n_clusters, sum(map(row_bytes, views)), prepared
@@ -126,6 +134,8 @@ def shape_of(views: list[View], sampling: Sampling, n_distinct: int | None = Non
 
 def _prepared_bytes(view: View, kind: str, max_features: int | None) -> int:
     width = min(view.shape[1], max_features or view.shape[1]) + 1
-    if not is_sparse(view) or kind in CENTRED:
-        return 8 * width
-    return max(row_bytes(view), 8 * width if kind == "auto" and width <= WIDEST_CENTRED else 0)
+    # What "auto" picks is not known yet, and naming its pick must not change the sample's size.
+    kind = "auto" if kind in REDUCED else kind
+    if not is_sparse(view) or kind in CENTRED or (kind == "auto" and width <= WIDEST_CENTRED):
+        return max(8 * width, row_bytes(view) * (is_sparse(view) and kind == "auto"))
+    return max(row_bytes(view), 8 * (N_COMPONENTS + 1) * (kind == "auto"))

@@ -27,7 +27,7 @@ def reconstruct(
         ):
             features = used.varying[used.selected]
             view[some] = 0
-            view[np.ix_(some, features)] = np.concatenate(blocks)[:, : len(features)]
+            view[np.ix_(some, features)] = used.in_features(np.concatenate(blocks))
     return views
 
 

@@ -1,0 +1,106 @@
+"""Principal components of sparse rows, each scaled by the share of it that is not noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.data.matrices import Matrix
+from dmvc.preprocessing.normalisation import Normalisation
+from dmvc.runtime.serialization import stored_as
+
+N_COMPONENTS = 50
+_OVERSAMPLING, _ITERATIONS = 9, 5
+#: A component of peaks that correlates this well with the log depth is taken to be the depth.
+_DEPTH_CORRELATION = 0.75
+#: Products with rows that are this full are quicker in BLAS.
+_DENSE_SHARE = 0.2
+
+
+@stored_as("normalisation loadings offset")
+@dataclass(frozen=True)
+class Reduction:
+    """A row's components, ``normalisation(x) @ loadings - offset``."""
+
+    normalisation: Normalisation
+    #: Selected features x components, in float32.
+    loadings: np.ndarray
+    offset: np.ndarray
+
+    def project(self, features: sparse.csr_array) -> np.ndarray:
+        """Return the float64 components of float32 features, with the same bits in any block."""
+        return features @ self.loadings - self.offset
+
+    def restore(self, components: np.ndarray) -> np.ndarray:
+        """Return the shortest centred features that have these components."""
+        lengths = np.square(self.loadings).sum(axis=0)
+        return components / np.where(lengths > 0, lengths, 1) @ self.loadings.T
+
+
+def learn_reduction(normalisation: Normalisation, X: sparse.csr_array) -> Reduction:
+    """Find the leading components of float32 features X (n, d), without making them dense.
+
+    Each is multiplied by its `shrinkage`. The mean of unit rows of peaks is the direction along
+    which they move as a cell gets more reads. It is the depth component, and is taken out.
+    """
+    mean = X.sum(axis=0, dtype=np.float64) / X.shape[0]
+    is_peaks = normalisation.recipe == "peaks" and mean.any()
+    without = mean / np.linalg.norm(mean) if is_peaks else np.zeros_like(mean)
+    axes, variances = principal_axes(X, mean, N_COMPONENTS + 1, without)
+    loadings = (axes * shrinkage(variances).astype(np.float32))[:, :N_COMPONENTS]
+    if is_peaks:
+        scores, depth = X @ loadings, np.log1p(np.diff(X.indptr))
+        scores, depth = scores - scores.mean(axis=0), depth - depth.mean()
+        limit = _DEPTH_CORRELATION * np.linalg.norm(depth) * np.linalg.norm(scores, axis=0)
+        loadings[:, np.abs(depth @ scores) > limit] = 0
+    return Reduction(normalisation, np.ascontiguousarray(loadings), mean @ loadings)
+
+
+def shrinkage(variances: np.ndarray) -> np.ndarray:
+    """Return sqrt(1 - noise / variance) per component, which leaves it its variance beyond noise.
+
+    The last of 50 or more components is taken to be noise. So weak components fade, and their
+    number needs no tuning.
+    """
+    real = variances > 1e-9 * variances.max()
+    # Where all components are alike, none is known to be noise.
+    has_noise = len(variances) >= N_COMPONENTS and variances[-1] < 0.999 * variances.max()
+    shares = 1 - has_noise * variances[-1] / np.where(real, variances, np.inf)
+    return np.sqrt(shares.clip(0)) * real
+
+
+def principal_axes(
+    X: Matrix, mean: np.ndarray, count: int, without: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the leading axes (d, k) and variances (k,) of A = (X - mean)(I - w w').
+
+    X is (n, d) in float32, and `without` is w, a unit vector or zeros. This is subspace iteration
+    from a fixed start (Halko, Martinsson and Tropp 2011), with A applied but never formed.
+    """
+    n, d = X.shape
+    if sparse.issparse(X) and X.nnz > _DENSE_SHARE * n * d:
+        X = X.toarray()
+    mean, w = mean.astype(np.float32), without.astype(np.float32)
+    V = np.random.default_rng(0).standard_normal((d, min(count + _OVERSAMPLING, d)), np.float32)
+    V -= np.outer(w, w @ V)
+    for _ in range(_ITERATIONS):
+        U = _orthonormal(X @ V - mean @ V)[0]
+        V = X.T @ U
+        V -= np.outer(mean, U.sum(axis=0))
+        V -= np.outer(w, w @ V)
+    axes, squares = _orthonormal(V)
+    return axes[:, :count], squares[:count] / n
+
+
+def _orthonormal(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the left singular vectors of tall A, and the squared values. Null ones are zeros."""
+    gram = np.zeros((A.shape[1], A.shape[1]))
+    for start in range(0, len(A), 4096):
+        band = A[start : start + 4096].astype(np.float64)
+        gram += band.T @ band
+    squares, rotation = (each[..., ::-1] for each in np.linalg.eigh(gram))
+    kept = squares > 1e-12 * squares[0]
+    rotation = rotation * kept / np.sqrt(np.where(kept, squares, 1))
+    # An eigenvector's sign is LAPACK's choice, which rounding could change.
+    rotation *= np.sign(rotation[np.abs(rotation).argmax(axis=0), np.arange(len(kept))])
+    return A @ rotation.astype(np.float32), squares * kept
