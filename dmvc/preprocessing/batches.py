@@ -14,9 +14,11 @@ import numpy as np
 from dmvc.data.matrices import membership, unit_rows
 from dmvc.runtime.serialization import stored_as
 
-_MOST_GROUPS, _ROWS_PER_GROUP, _ROUNDS, _STEPS = 100, 30, 10, 2
+_MOST_GROUPS, _ROWS_PER_GROUP, _STEPS = 100, 30, 2
 #: A group's share of a sample falls by e when their cosine falls by this.
 _SOFTNESS = 0.04
+#: Groups start wide, so that they span the gap between batches even where that is large.
+_SOFTNESS_BY_ROUND = (0.3, 0.18, 0.11, 0.07, *[_SOFTNESS] * 6)
 #: A batch needs this many samples in a group for half of its own offset there to count.
 _PRIOR_SAMPLES = 5.0
 #: Under this share of its due in a group, a batch probably lacks that kind of sample.
@@ -45,11 +47,11 @@ class BatchCorrection:
             Z[batch == b] = self.corrected(Z[batch == b], b)[0]
         return Z
 
-    def corrected(self, Z: np.ndarray, b: int) -> tuple[np.ndarray, np.ndarray]:
+    def corrected(self, Z: np.ndarray, b: int, softness: float = _SOFTNESS) -> tuple[np.ndarray, np.ndarray]:
         """Return rows (n, d) of one batch corrected, and their shares (n, groups)."""
         result = shifted = Z - self.common[b]
         for _ in range(_STEPS):
-            R = (unit_rows(result.copy()) @ self.centroids.T - 1) / _SOFTNESS
+            R = (unit_rows(result.copy()) @ self.centroids.T - 1) / softness
             R /= np.exp(R, out=R).sum(axis=1, keepdims=True)
             result = shifted - R @ self.local[b]
         return result, R
@@ -63,10 +65,10 @@ def learn_correction(Z: np.ndarray, batch: np.ndarray, n_batches: int) -> BatchC
     start = unit_rows(Z - np.vstack([common, np.zeros(Z.shape[1])])[batch])
     zeros = np.zeros((n_batches, k, Z.shape[1]))
     learned = BatchCorrection(_spread_centroids(start, k), common, zeros)
-    for _ in range(_ROUNDS):
+    for softness in _SOFTNESS_BY_ROUND:
         counts, sums, centroids = np.zeros((n_batches, k)), zeros.copy(), zeros[0].copy()
         for b in np.flatnonzero(sizes).tolist():
-            corrected, R = learned.corrected(parts[b], b)
+            corrected, R = learned.corrected(parts[b], b, softness)
             counts[b], sums[b] = R.sum(axis=0), R.T @ parts[b]
             centroids += R.T @ unit_rows(corrected)
         learned = BatchCorrection(unit_rows(centroids), *_offsets(counts, sums))

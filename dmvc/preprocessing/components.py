@@ -7,6 +7,7 @@ from dmvc.data.matrices import unit_rows
 #: The rows whose neighbours show which whitened components hold structure.
 PROBED_ROWS = 2000
 _FEWEST_ROWS, _FEWEST_COLUMNS, _MOST_COLUMNS, _NEIGHBOURS = 500, 20, 200, 10
+_CLEAR_CORRELATION = 0.3
 
 
 def falls(values: np.ndarray) -> bool:
@@ -31,7 +32,8 @@ def whitened_relevance(Z: np.ndarray) -> np.ndarray | None:
     LSI is usually stored with every component scaled to variance 1, so that the last ones, which
     are noise, count as much as the first. Components are uncorrelated but not independent: a
     sample's neighbours by the odd ones predict the even ones that hold structure, and the reverse.
-    A column's weight is its correlation with that prediction, and must fall along the columns.
+    The correlation with that prediction, which must fall along the columns, becomes the column's
+    variance.
     """
     n, d = Z.shape
     if n < _FEWEST_ROWS or not _FEWEST_COLUMNS <= d <= _MOST_COLUMNS:
@@ -48,4 +50,5 @@ def whitened_relevance(Z: np.ndarray) -> np.ndarray | None:
             nearest = np.argpartition(-cosines, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
             predicted[start : start + 256] = others[nearest].mean(axis=1)
         weights[1 - half :: 2] = (others * predicted).mean(axis=0) / (predicted.std(axis=0) + 1e-12)
-    return weights.clip(0) if falls(weights) and weights.max() > 0.5 else None
+    first, last = weights[: d // 4].mean(), weights[-(d // 4) :].mean()
+    return np.sqrt(weights.clip(0)) if first > max(2 * last, _CLEAR_CORRELATION) else None

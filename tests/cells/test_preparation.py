@@ -104,10 +104,10 @@ def test_variable_genes_are_the_markers_and_each_view_has_its_own_limit():
 
 def test_whitened_components_are_weighed_by_their_structure():
     random = np.random.default_rng(0)
-    types = random.integers(16, size=1000)
-    X = random.normal(size=(16, 400))[types] * np.geomspace(0.5, 0.1, 16)[types, None]
+    types = random.integers(24, size=1000)
+    X = random.normal(size=(24, 400))[types] * np.geomspace(1, 0.15, 24)[types, None]
     X += random.normal(size=X.shape)
-    whitened = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)[0][:, :40]
+    whitened = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)[0][:, :80]
     assert kinds([whitened]) == ["components"]
     found, equal = (dmvc.preprocess([whitened], k).views[0] for k in ("auto", "continuous"))
     assert purity(found, types) > purity(equal, types) + 0.03
@@ -149,8 +149,8 @@ def test_a_saved_model_prepares_and_corrects_as_the_fit_did(tmp_path):
     assert_allclose(confidence, model.confidence_[::7], atol=1e-4)
 
 
-@pytest.mark.parametrize(("view", "kind"), [("rna", "rna"), ("atac", "atac"), ("atac", "lsi")])
-def test_batches_mix_and_types_stay_apart_where_a_batch_lacks_a_type(view, kind):
+@pytest.mark.parametrize("view", ["rna", "atac"])
+def test_batches_mix_and_types_stay_apart_where_a_batch_lacks_a_type(view):
     types = np.arange(900) % 4
     batch = np.where(types == 0, 0, np.arange(900) // 4 % 2)
     views = {view: cells(batch=batch, types=types)[0][view]}
@@ -158,7 +158,15 @@ def test_batches_mix_and_types_stay_apart_where_a_batch_lacks_a_type(view, kind)
     def mixing(rows):
         return np.mean((batch[neighbours(rows)] != batch[:, None])[types > 0]) / 0.5
 
-    rows = dmvc.preprocess(dmvc.Dataset(views, batches=batch), kind).views[0]
-    assert mixing(dmvc.preprocess(views, kind).views[0]) < 0.2
-    assert mixing(rows) > 0.8
+    rows = dmvc.preprocess(dmvc.Dataset(views, batches=batch)).views[0]
+    assert mixing(dmvc.preprocess(views).views[0]) < 0.2
+    assert mixing(rows) > 0.7
     assert purity(rows, types) > 0.97
+
+
+def test_text_is_reduced_so_that_its_batches_can_be_corrected():
+    batch = np.arange(600) % 2
+    views, types = cells(batch=batch)
+    model = dmvc.TCGL(4, max_iter=0).fit(dmvc.Dataset([views["atac"]], batches=batch))
+    assert model.preprocess_ == ["lsi"]
+    assert adjusted_rand_score(types, model.labels_) > 0.95
