@@ -26,7 +26,8 @@ _HOMES = {
     "write_report": "dmvc.report.write",
     "load": "dmvc.io.load",
     "read_sample_sheet": "dmvc.io.tables.sheet",
-    "write_obs": "dmvc.data.multimodal",
+    "from_anndata": "dmvc.data.multimodal",
+    "write_obs": "dmvc.io.outputs.scanpy",
     "MultiViewClustering": "dmvc.methods.base",
     "Solution": "dmvc.methods.contract",
     "Labelling": "dmvc.partition.assignment",
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from dmvc.analysis.explanation import Explanation as Explanation
     from dmvc.analysis.imputation import impute as impute
     from dmvc.data.dataset import Dataset as Dataset
-    from dmvc.data.multimodal import write_obs as write_obs
+    from dmvc.data.multimodal import from_anndata as from_anndata
     from dmvc.errors import DataWarning as DataWarning
     from dmvc.errors import InputError as InputError
     from dmvc.errors import ResourceError as ResourceError
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from dmvc.graph.view_weights import weigh_views as weigh_views
     from dmvc.io.convert import convert as convert
     from dmvc.io.load import load as load
+    from dmvc.io.outputs.scanpy import write_obs as write_obs
     from dmvc.io.tables.sheet import read_sample_sheet as read_sample_sheet
     from dmvc.methods.base import MultiViewClustering as MultiViewClustering
     from dmvc.methods.ciscal.estimator import CISCAL as CISCAL

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from dmvc import __version__
+from dmvc.cli.annotate import annotate
 from dmvc.cli.audit import audit
 from dmvc.cli.cluster import cluster
 from dmvc.cli.console import say, shown_warnings
@@ -42,6 +43,7 @@ _COMMANDS: dict = {
     "explain": explain,
     "predict": predict,
     "impute": impute,
+    "annotate": annotate,
     "trials": trials,
     "audit": audit,
     "report": report,

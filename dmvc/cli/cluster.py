@@ -16,6 +16,7 @@ from dmvc.cli.console import say, shown_as, shown_warnings
 from dmvc.cli.explain import ExplainOptions
 from dmvc.cli.inputs import InputOptions, Inputs
 from dmvc.cli.placement import Placement
+from dmvc.cli.preparing import PreparingOptions
 from dmvc.cli.settings import parse_settings
 from dmvc.cli.sheets import SheetOptions
 from dmvc.cli.workplace import Workplace, open_workplace
@@ -44,6 +45,7 @@ def cluster(
         ),
     ],
     out: Annotated[str, typer.Option("-o", "--out", help="The folder or URL for the results.")],
+    preparing: PreparingOptions,
     reading: InputOptions,
     known: SheetOptions,
     explaining: ExplainOptions,
@@ -51,17 +53,6 @@ def cluster(
     method: Annotated[
         str, typer.Option(help="tcgl or ciscal, either with -paper, or module:Class.")
     ] = "tcgl",
-    preprocess: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[VIEW=]KIND",
-            help="auto, continuous, components, counts, tfidf, binary or none: for all views, or "
-            "for one. Repeatable.",
-        ),
-    ] = None,
-    max_features: Annotated[
-        int | None, typer.Option(min=1, help="Keep each view's most variable features only.")
-    ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="A parameter of the method. Repeatable."),
@@ -91,8 +82,7 @@ def cluster(
     if labels_only and explaining != ExplainOptions():
         raise InputError("--no-explanation rules out --report, --resamples, --markers and survival")
     flags = {"n_clusters": _n_clusters(clusters), "random_state": seed}
-    flags |= {"preprocess": _preparations(preprocess), "max_features": max_features}
-    given = {name: value for name, value in flags.items() if value is not None}
+    given = flags | preparing.parameters()
     model = make_estimator(method, **given | parse_settings(settings))
     if labels_format not in ("csv", "parquet"):
         raise InputError(f"--labels-format is csv or parquet, not {labels_format!r}")
@@ -259,12 +249,6 @@ def _n_clusters(text: str) -> Any:
     if not re.fullmatch(r"[0-9]{1,18}(,[0-9]{1,9})*", text):
         raise InputError(f"-k must be a whole number, auto, or a range such as 2-8, not {text!r}")
     return [int(each) for each in text.split(",")] if "," in text else int(text)
-
-
-def _preparations(entries: list[str] | None) -> str | dict[str, str] | None:
-    pairs = (entry.rpartition("=") for entry in entries or ())
-    kinds = {view or "*": kind for view, _, kind in pairs}
-    return kinds["*"] if set(kinds) == {"*"} else kinds or None
 
 
 class _Clock:

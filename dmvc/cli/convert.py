@@ -17,6 +17,9 @@ def convert(
     ],
     reading: InputOptions,
     placement: Placement,
+    batch: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Store this column of obs as the batches.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the store.")] = False,
 ) -> None:
     """Stream the input into a chunked zarr store, which every command reads without loading it."""
@@ -40,6 +43,7 @@ def convert(
             executor=executor,
             memory=placement.memory,
             n_threads=placement.threads,
+            batch=batch,
             **reading.keywords(),
         )
     say_notes(stored)

@@ -21,7 +21,8 @@ Inputs = Annotated[
     typer.Argument(
         metavar="INPUT...",
         show_default=False,
-        help="One .mat, .npz, .h5mu, .rda, .rds or .zarr, or a table or .npy per view. "
+        help="One .mat, .npz, .rda, .rds or .zarr, a table or .npy per view, or runs of cells "
+        "(Cell Ranger's, .h5ad, .h5mu). "
         "NAME=FILE names a view; files with one NAME are stacked. Parquet may be a folder, a "
         "pattern or a URL.",
     ),
@@ -36,9 +37,9 @@ def _option(help: str, *flags: str, **settings: Any) -> Any:
 class InputOptions:
     """How a command reads its input. The fields are keywords of `dmvc.load`."""
 
-    views: Annotated[str | None, _option("The variables, sheets or modalities to use: A,B,C.")] = (
-        None
-    )
+    views: Annotated[
+        str | None, _option("The variables, sheets, modalities, layers/KEY or obsm/KEY: A,B,C.")
+    ] = None
     labels: Annotated[
         str | None, _option("Known classes, for scoring only: a variable, column or file, or none.")
     ] = None

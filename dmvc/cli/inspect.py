@@ -7,19 +7,21 @@ from typing import Annotated, Any
 import typer
 
 from dmvc.cli.inputs import InputOptions, Inputs
+from dmvc.cli.preparing import PreparingOptions
 
 _MOST_VIEWS_CROSSED = 12
 
 
 def inspect(
     inputs: Inputs,
+    preparing: PreparingOptions,
     reading: InputOptions,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what is read from the input: its views, the missing pattern and their overlap."""
     from dmvc.io.summary import summarize
 
-    summary = summarize(reading.load(inputs))
+    summary = summarize(reading.load(inputs), **preparing.parameters())
     print(json.dumps(summary, indent=2) if as_json else _text(summary))
 
 

@@ -11,25 +11,25 @@ from dmvc.errors import InputError
 
 
 def as_dataset(data: Any, mask: Any = None) -> Dataset:
-    """Return a `Dataset` for a data set, a MuData, or a list or dict of views.
+    """Return a `Dataset` for a data set, an AnnData, a MuData, or a list or dict of views.
 
-    DataFrames are joined on their index, and the modalities of a MuData on their ``obs_names``.
+    DataFrames are joined on their index, and AnnData and modalities on their ``obs_names``.
 
     Parameters
     ----------
-    data : Dataset, MuData, list or dict
+    data : Dataset, AnnData, MuData, list or dict
         The views.
     mask : array of shape (n_samples, n_views), optional
         True where a sample has a view. On a `Dataset` or on joined views it can only hide more.
         A DataFrame is matched to joined views by its index.
     """
-    if hasattr(data, "mod") and hasattr(data, "obs_names"):
-        from dmvc.data.multimodal import mudata_dataset
+    if hasattr(data, "obs_names"):
+        from dmvc.data.multimodal import from_anndata
 
-        data = mudata_dataset(data)
+        data = from_anndata(data)
     elif isinstance(data, list | tuple | Mapping):
         views = list(data.values() if isinstance(data, Mapping) else data)
-        if not any(_is_frame(view) or is_dask_frame(view) for view in views):
+        if not any(_is_frame(x) or is_dask_frame(x) or hasattr(x, "obs_names") for x in views):
             return Dataset(data, mask=mask)
         data = _joined(views, list(data) if isinstance(data, Mapping) else default_names(len(data)))
     elif not isinstance(data, Dataset):
@@ -54,6 +54,7 @@ def _is_frame(value: Any) -> bool:
 def _joined(views: Sequence[Any], names: Sequence[Any]) -> Dataset:
     from dmvc.data.frames import computed_frame, frame_part
     from dmvc.data.join import Part, join
+    from dmvc.data.multimodal import anndata_part
 
     views = [
         computed_frame(view, f"view {name!r}", len(views) > 1) if is_dask_frame(view) else view
@@ -62,6 +63,8 @@ def _joined(views: Sequence[Any], names: Sequence[Any]) -> Dataset:
     parts = [
         frame_part(view, name, f"view {name!r}")
         if _is_frame(view)
+        else anndata_part(view, name)
+        if hasattr(view, "obs_names")
         else Part(name, f"view {name!r}", as_view(view, name))
         for view, name in zip(views, map(str, names), strict=True)
     ]

@@ -27,18 +27,20 @@ class Dataset:
     labels : array of shape (n_samples,), optional
         Known classes, for scoring only. None or NaN marks a sample whose class is unknown.
     batches : array of shape (n_samples,), optional
-        Each sample's batch. Views that are z-scored are then centred batch by batch.
+        Each sample's batch. Components are then corrected, and z-scores centred, by batch.
     view_names : list of str, optional
         The default is ``view0``, ``view1`` and so on.
     feature_names : list, optional
         For each view its column names, or None.
     notes : list of str, optional
         What a reader decided or noticed, for people to check.
+    obs : DataFrame, optional
+        What a file of cells says about them, a row per sample. It is never clustered.
 
     Attributes
     ----------
     views : list of matrices
-    ids, labels, batches, view_names, feature_names, notes
+    ids, labels, batches, view_names, feature_names, notes, obs
         As above.
     declared_mask : ndarray of bool or None
         The `mask` that was passed.
@@ -55,6 +57,7 @@ class Dataset:
         view_names: Sequence[str] | None = None,
         feature_names: Sequence[Sequence[str] | None] | None = None,
         notes: Sequence[str] = (),
+        obs: Any = None,
     ) -> None:
         if isinstance(views, Mapping):
             view_names, views = view_names or list(views), list(views.values())
@@ -79,7 +82,7 @@ class Dataset:
         }
         self.batches = None if batches is None else self._per_sample(batches, "batches")
         self.feature_names = list(feature_names or [None] * len(views))
-        self.notes = list(notes)
+        self.notes, self.obs = list(notes), obs
 
     @property
     def n_samples(self) -> int:
@@ -135,6 +138,7 @@ class Dataset:
             "view_names": self.view_names,
             "feature_names": self.feature_names,
             "notes": self.notes,
+            "obs": self.obs,
         }
         return Dataset(**(current | changes))
 
@@ -148,6 +152,7 @@ class Dataset:
             ids=self.ids[rows],
             labels=None if self.labels is None else self.labels[rows],
             batches=None if self.batches is None else self.batches[rows],
+            obs=None if self.obs is None else self.obs.iloc[rows],
         )
 
     def __repr__(self) -> str:

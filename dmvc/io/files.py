@@ -22,6 +22,8 @@ _FORMATS = {
     "r": (".rda", ".rdata", ".rds"),
     "h5mu": (".h5mu",),
     "h5ad": (".h5ad",),
+    "h5": (".h5",),
+    "mtx": (".mtx",),
     "zarr": (".zarr",),
 }
 _FORMAT_OF = {suffix: kind for kind, suffixes in _FORMATS.items() for suffix in suffixes}
@@ -34,8 +36,9 @@ _PACKED = {".gz": (b"\x1f\x8b",), ".bz2": (b"BZh",), ".xz": (b"\xfd7zXZ",), ".zi
 _SIGNATURES: dict[str, tuple[bytes, ...]] = {
     **_PACKED,
     **dict.fromkeys(("excel", "npz"), (_ZIP,)),
-    **dict.fromkeys(("h5mu", "h5ad"), (_HDF5, b"MuData")),
+    **dict.fromkeys(("h5mu", "h5ad", "h5"), (_HDF5, b"MuData")),
     "parquet": (b"PAR1",),
+    "mtx": (b"%%MatrixMarket",),
     "npy": (b"\x93NUMPY",),
     "mat": (b"MATLAB", _HDF5),
     "r": (*(mark for (mark,) in _PACKED.values()), b"RD", b"X\n", b"A\n"),
@@ -71,7 +74,11 @@ def format_of(path: str) -> str:
             (file / n).exists() for n in ("zarr.json", ".zgroup", ".zarray")
         ):
             return "zarr"
-        raise InputError(f"{path} is a folder and no zarr store; name the files in it")
+        if any(split_name(each.name)[1] == ".mtx" for each in file.iterdir()):
+            return "tenx"
+        inside = next(iter(sorted(file.glob("filtered_*_matrix*"))), None)
+        remedy = f"name {inside}" if inside else "name the files in it"
+        raise InputError(f"{path} is a folder, but no zarr store or matrix folder; {remedy}")
     if not file.is_file():
         raise InputError(f"{path} is a pipe or a device; save its content to a file")
     with reading(path, "a file"), file.open("rb") as opened:
@@ -85,12 +92,12 @@ def format_of(path: str) -> str:
     if reason := _REFUSED.get(Path(stem).suffix.lower()):
         raise InputError(f"{path} is in a format that is not read; {reason}")
     kind = _FORMAT_OF.get(suffix, "text")
+    if start.startswith(b"%%MatrixMarket") or (kind == "mtx" and compression in (".gz", ".bz2")):
+        return "mtx"
     if compression and kind != "text":
         raise InputError(f"{path} is compressed; unpack it first (only text tables are read so)")
     if kind == "excel" and start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} has a password, or is an old .xls; save it as a plain .xlsx")
-    if start.startswith(b"%%MatrixMarket"):
-        raise InputError(f"{path} is a Matrix Market file, which is not read; save it as .npz")
     is_binary = start.startswith((_ZIP, _HDF5, b"PAR1")) or (not suffix and b"\0\0" in start[4:])
     if kind == "text" and not compression and is_binary:
         raise InputError(

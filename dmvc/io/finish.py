@@ -7,6 +7,7 @@ from dmvc.data.categories import listed
 from dmvc.data.cells import as_text, fold
 from dmvc.data.columns import LazyColumn
 from dmvc.data.dataset import Dataset
+from dmvc.data.multimodal import obs_column
 from dmvc.data.views import is_in_memory
 from dmvc.errors import InputError
 from dmvc.io.assembly import is_file
@@ -63,6 +64,14 @@ def finish(dataset: Dataset, options: ReadOptions) -> Dataset:
                 f"all-zero rows count as data ({counts}); if they stand for missing views, "
                 "say --zero-rows-missing"
             )
+    if options.batch is not None:
+        if dataset.obs is None:
+            raise InputError(
+                "the input has no obs to take the batches from; --batch then names a column of "
+                "the --sample-sheet, and in Python Dataset takes batches"
+            )
+        cells = obs_column(dataset, options.batch, "the input")
+        dataset = dataset.replace(batches=np.array([as_text(c) or None for c in cells], object))
     return dataset.replace(labels=labels, mask=mask, notes=without_secrets(notes))
 
 

@@ -14,7 +14,7 @@ from dmvc.data.limits import MAX_VIEWS, check_count
 from dmvc.data.views import is_in_memory
 from dmvc.errors import DataWarning, InputError
 from dmvc.io import lake
-from dmvc.io.containers import annotated, matlab, numpy_files, r_files
+from dmvc.io.containers import matlab, numpy_files, r_files, single_cell
 from dmvc.io.containers.reader import container_dataset
 from dmvc.io.files import format_of, is_url
 from dmvc.io.finish import finish
@@ -45,13 +45,18 @@ def load(
         table (CSV, TSV, Excel, Parquet) or matrix per view. Tables are joined on their ids. A view
         is named after its file, unless it is given as ``"NAME=FILE"`` or in a dict. Files with one
         name are stacked. Parquet may also be a folder or a pattern, here or at a URL.
+        Cell Ranger's ``.h5`` files and folders, AnnData and MuData are split into
+        views by feature type, and several of them are stacked as runs.
     memory : str or int, optional
         A budget such as ``"2GB"``. Tables that would take much of it go to temporary files.
     executor : str
         Who reads and joins Parquet tables, as in `dmvc.TCGL`. They are joined into a temporary
         folder; for workers on other hosts, use `dmvc.convert`.
     views : list of str, optional
-        The variables, sheets or modalities that are the views.
+        The variables, sheets or modalities that are the views. Of an AnnData or a MuData also
+        ``[MODALITY/]layers/KEY`` or ``[MODALITY/]obsm/KEY``, with ``NAME=`` before it if you like.
+    batch : str, optional
+        The column of their ``obs`` with each cell's batch. Stacked runs have one called ``run``.
     labels : str or path, optional
         Known classes, for scoring only: a variable, a column, a file, or ``"none"``.
     label_column : str, optional
@@ -170,10 +175,12 @@ def read(
     column = lake.label_column(options)
     (name, path), kind = inputs[0], kinds[0]
     dataset = None
-    if len(inputs) == 1 and name is None:
+    if all(map(single_cell.holds_cells, (path for _, path in inputs), kinds)):
+        dataset = single_cell.cells_dataset(inputs, kinds, column, options, scratch)
+    elif len(inputs) == 1 and name is None:
         dataset = _whole_file(path, kind, column, options, scratch)
-        if dataset is not None and options.keep_columns is not None:
-            raise InputError(f"--keep-columns picks columns of a table, and {path} is none")
+    if dataset is not None and options.keep_columns is not None:
+        raise InputError(f"--keep-columns picks columns of a table, and {path} is none")
     if dataset is None:
         names = _view_names(inputs)
         files = [
@@ -201,8 +208,6 @@ def _whole_file(
     path: str, kind: str, column: str | None, options: ReadOptions, scratch: Scratch
 ) -> Dataset | None:
     """Return the data set in a file that holds all views, or None for a file of one view."""
-    if kind == "h5mu":
-        return annotated.read_h5mu(path, column, options, scratch)
     if kind == "zarr":
         from dmvc.io.containers import plain_zarr, store
 

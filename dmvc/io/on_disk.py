@@ -96,15 +96,15 @@ class SparseRows(LazyView):
     """A CSR matrix whose `indices` and `data` are on disk."""
 
     def __init__(self, indptr: np.ndarray, indices: Any, data: Any, width: int, path: str) -> None:
-        self._indptr, self._indices, self._data = np.asarray(indptr, np.int64), indices, data
+        self.indptr, self._indices, self._data = np.asarray(indptr, np.int64), indices, data
         self.shape, self.dtype, self.nnz = (len(indptr) - 1, width), data.dtype, int(indptr[-1])
         self._path = path
-        if (np.diff(self._indptr) < 0).any() or self.nnz > min(indices.shape[0], data.shape[0]):
+        if (np.diff(self.indptr) < 0).any() or self.nnz > min(indices.shape[0], data.shape[0]):
             raise InputError(f"{path} is damaged: the parts of a sparse matrix do not fit together")
 
     def read(self, start: int, stop: int) -> sparse.csr_array:
         """Return rows ``start:stop``."""
-        indptr = self._indptr[start : stop + 1]
+        indptr = self.indptr[start : stop + 1]
         cells = slice(int(indptr[0]), int(indptr[-1]))
         return self._matrix(self._data[cells], self._indices[cells], indptr - indptr[0])
 
@@ -112,9 +112,9 @@ class SparseRows(LazyView):
         """Return the rows with these ascending indices."""
         if not isinstance(self._data, RawArray):
             return super().take(rows)
-        counts = self._indptr[rows + 1] - self._indptr[rows]
+        counts = self.indptr[rows + 1] - self.indptr[rows]
         indptr = np.concatenate([[0], np.cumsum(counts)])
-        cells = np.repeat(self._indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1])
+        cells = np.repeat(self.indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1])
         return self._matrix(self._data.take(cells), self._indices.take(cells), indptr)
 
     def columns(self, start: int, stop: int) -> sparse.csr_array:
@@ -122,7 +122,7 @@ class SparseRows(LazyView):
         return sparse.vstack([self.read(*span)[:, start:stop] for span in self._spans()], "csr")
 
     def _spans(self) -> Iterator[tuple[int, int]]:
-        cuts = np.searchsorted(self._indptr, np.arange(0, self.nnz, _CELLS_AT_A_TIME))
+        cuts = np.searchsorted(self.indptr, np.arange(0, self.nnz, _CELLS_AT_A_TIME))
         bounds = np.unique([0, *cuts, self.shape[0]]).tolist()
         return itertools.pairwise(bounds)
 

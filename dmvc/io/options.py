@@ -53,6 +53,7 @@ class ReadOptions:
     drop_columns: Sequence[str] = ()
     keep_columns: str | Mapping[str, str] | None = None
     allow_absent_chunks: bool = False
+    batch: str | None = None
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "ReadOptions":

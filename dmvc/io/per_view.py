@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmvc.data.categories import listed
+from dmvc.data.cells import as_text
 from dmvc.data.composed import rearranged
 from dmvc.data.dataset import Dataset
 from dmvc.data.join import Part
 from dmvc.errors import InputError
 from dmvc.io.assembly import assemble, is_file, oriented
 from dmvc.io.candidates import Candidate
-from dmvc.io.containers import annotated, matlab, numpy_files, r_files
+from dmvc.io.containers import matlab, matrix_market, numpy_files, r_files, single_cell
 from dmvc.io.containers.reader import candidate_of
 from dmvc.io.containers.variables import find_views, titles
 from dmvc.io.files import TABLES
@@ -26,6 +27,7 @@ from dmvc.io.tables.long import long_columns, read_long
 from dmvc.io.tables.orientation import asked_sides, by_names
 from dmvc.io.tables.reader import Table
 from dmvc.io.tables.selection import id_columns, select_columns
+from dmvc.io.tables.sheet import typed_column
 
 
 @dataclass
@@ -89,6 +91,16 @@ def _items(
     file: ViewFile, label: str | None, options: ReadOptions, scratch: Scratch, notes: list[str]
 ) -> Iterator[tuple[str, Layout | Part | ViewFile]]:
     """Yield the views in a file by name: as a wide table, a long one's part, or still unread."""
+    if single_cell.holds_cells(file.path, file.kind):
+        name = file.name if file.is_named else None
+        cells, _ = single_cell.read_cells(file.path, file.kind, name, (), options, scratch)
+        notes += cells.notes
+        for part in cells.parts:
+            part.name = name if name and len(cells.parts) == 1 else part.name
+            if label in cells.obs:
+                part.labels = typed_column([as_text(c) for c in cells.obs[label].loc[part.ids]])
+            yield part.name, part
+        return
     if file.kind not in TABLES:
         yield file.name, file.part or file
         return
@@ -129,9 +141,8 @@ def _matrix(
     name, path = file.name, file.path
     if file.kind == "npy":
         return Candidate(name, path, numpy_files.read_npy(path))
-    if file.kind == "h5ad":
-        part = annotated.read_h5ad(path, name, label, scratch)
-        return _Ready(name, path, part, part.ids)
+    if file.kind == "mtx":
+        return Candidate(name, path, matrix_market.read_matrix(path, scratch))
     if file.kind == "npz" and numpy_files.is_sparse_npz(path):
         return Candidate(name, path, numpy_files.read_sparse_npz(path, scratch))
     variables = []
@@ -142,7 +153,7 @@ def _matrix(
             variables = plain_zarr.read_variables(path, node, options)
     elif file.kind == "npz":
         variables = numpy_files.read_variables(path, scratch)
-    elif file.kind != "h5mu":
+    else:
         variables = (matlab if file.kind == "mat" else r_files).read_variables(path)
     if not variables or len(views := find_views(variables, (), path)) > 1:
         held = f"several matrices ({titles(variables)})" if variables else "a whole data set"

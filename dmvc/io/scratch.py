@@ -34,10 +34,18 @@ class Scratch:
     @classmethod
     def within(cls, budget: int, paths: Iterable[str]) -> "Scratch":
         """Return the place for what is read from these files under a memory budget."""
-        files = [Path(path) for path in paths if Path(path).is_file()]
-        if sum(file.stat().st_size for file in files) * _MOST_GROWTH < budget:
+        files = [Path(path) for path in paths if Path(path).exists()]
+        if (
+            all(map(Path.is_file, files))
+            and sum(f.stat().st_size for f in files) * _MOST_GROWTH < budget
+        ):
             return cls()
         return cls(Path(tempfile.mkdtemp(dir=_root())))
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether what is collected goes to files."""
+        return self._folder is not None
 
     def collect(self, pieces: Iterable[np.ndarray], source: str) -> View:
         """Return pieces of one type, at least one, put top to bottom."""

@@ -13,8 +13,11 @@ _MOST_PATTERNS = 12
 _EXAMPLES = 3
 
 
-def summarize(dataset: Dataset) -> dict[str, Any]:
-    """Return facts about a data set as plain lists and dicts. It streams through the views."""
+def summarize(dataset: Dataset, **preparing: Any) -> dict[str, Any]:
+    """Return facts about a data set as plain lists and dicts. It streams through the views.
+
+    `preparing` may hold an estimator's ``preprocess`` and ``max_features``.
+    """
     mask, labels = dataset.mask, dataset.labels
     views = [
         {
@@ -31,7 +34,7 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
             dataset.views,
             mask.T,
             dataset.feature_names,
-            treatments(dataset),
+            treatments(dataset, **preparing),
             strict=True,
         )
     ]

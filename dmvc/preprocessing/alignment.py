@@ -31,7 +31,9 @@ class _Alignment:
             has = np.flatnonzero(given[:, new].sum(axis=1) > 0)
             cells = np.repeat(has, len(known)), np.tile(known, len(has))
             rows = rows + sparse.csr_array((np.full(len(cells[0]), np.nan), cells), rows.shape)
-        return sparse.csr_array(rows).sorted_indices() if is_sparse(rows) else rows
+        if is_sparse(rows):
+            (rows := sparse.csr_array(rows).sorted_indices()).eliminate_zeros()
+        return rows
 
 
 class _Aligned(LazyView):
@@ -58,7 +60,8 @@ def aligned(
 ) -> tuple[View, np.ndarray]:
     """Return a view with the `known` features in their order, and the rows that it still has.
 
-    A feature that it lacks is empty, and so is a category that the fit did not see.
+    A feature that it lacks is empty, or 0 in a sparse view. A category that the fit did not see is
+    empty.
     """
     position = {feature: at for at, feature in enumerate(given)}
     if len(position) < len(given) or len(set(known)) < len(known):
@@ -73,11 +76,17 @@ def aligned(
         columns[lacking], factors[lacking] = given_levels[column][0], 0
         if new := [at for at in given_levels[column] if given[at] not in fitted]:
             unseen.append((new, known_levels[column]))
-    if (absent := columns < 0).mean() > 0.5 or (absent.any() and is_sparse(view)):
-        raise InputError(
+    if (absent := columns < 0).any():
+        problem = (
             f"view {name!r} lacks {absent.sum()} of the model's {len(known)} features, "
             f"such as {known[int(absent.argmax())]!r}"
         )
+        if absent.mean() > 0.5:
+            raise InputError(problem)
+        # Empty cells in every row would make a sparse view dense, and most of its cells are 0.
+        factors[absent] = 0 if is_sparse(view) else np.nan
+        fate = "0" if is_sparse(view) else "their means in the fit"
+        warnings.warn(f"{problem}; they count as {fate}", DataWarning, stacklevel=2)
     alignment = _Alignment(np.maximum(columns, 0), factors, sorted(unseen))
     observed, counts = observed.copy(), np.zeros(len(unseen), int)
     for start, piece in iter_pieces(view):

@@ -47,7 +47,9 @@ class BatchCorrection:
             Z[batch == b] = self.corrected(Z[batch == b], b)[0]
         return Z
 
-    def corrected(self, Z: np.ndarray, b: int, softness: float = _SOFTNESS) -> tuple[np.ndarray, np.ndarray]:
+    def corrected(
+        self, Z: np.ndarray, b: int, softness: float = _SOFTNESS
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return rows (n, d) of one batch corrected, and their shares (n, groups)."""
         result = shifted = Z - self.common[b]
         for _ in range(_STEPS):

@@ -263,7 +263,7 @@ def test_an_h5ad_without_x():
     anndata.AnnData(shape=NARROW.shape, layers={"raw": NARROW}).write_h5ad("one.h5ad")
     assert_array_equal(dmvc.load("one.h5ad").views[0], NARROW)
     anndata.AnnData(shape=NARROW.shape, layers={"a": NARROW, "b": NARROW}).write_h5ad("two.h5ad")
-    with pytest.raises(InputError, match=r"copy one of layers\['a'\], layers\['b'\] to X"):
+    with pytest.raises(InputError, match="one of 'layers/a', 'layers/b' with --views"):
         dmvc.load("two.h5ad")
 
 
@@ -272,7 +272,7 @@ def test_an_h5ad_without_x():
     [
         *((f"d.{end}", b"id,x\na,1\n" * 30) for end in ("mat", "xlsx", "npz", "h5ad", "csv.gz")),
         ("d.feather", b"ARROW1\0\0\xff\xff"),
-        ("d.mtx", b"%%MatrixMarket matrix coordinate real general\n%\n2 2 1\n1 1 5\n"),
+        ("d.mtx", b"id,x\na,1\n"),
         ("d.csv", b"id,x,y\na,1,2\nlater\nb,3,4\nc,5,6\n"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

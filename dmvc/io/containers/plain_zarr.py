@@ -14,22 +14,36 @@ def read_variables(
 ) -> list[Variable]:
     """Return the arrays in a store. Its matrices of numbers stay there."""
     with reading(path, "a zarr store"):
-        if isinstance(node, zarr.Array):
-            arrays = {split_name(path)[0]: node}
-        else:
-            arrays = {n: a for n, a in sorted(node.members(None)) if isinstance(a, zarr.Array)}
         variables = []
-        for name, array in arrays.items():
-            is_checked = array.size and not options.allow_absent_chunks
-            absent, total = absent_chunks(array) if is_checked else (0, 0)
-            if absent:
-                raise InputError(
-                    f"{path} is missing {absent} of the {total} "
-                    f"{'shards' if array.shards else 'chunks'} of {name!r}. zarr also leaves out "
-                    f"one that is all {array.fill_value}; if that is the cause, say "
-                    "--allow-absent-chunks"
-                )
+        for name, array in checked_arrays(path, node).items():
+            check_chunks(path, name, array, options)
             group, _, own = name.rpartition("/")
             lazy = array.ndim >= 2 and array.dtype.kind in "biuf"
             variables.append(Variable(own, array if lazy else array[...], group))
     return variables
+
+
+def checked_arrays(path: str, node: zarr.Array | zarr.Group) -> dict[str, zarr.Array]:
+    """Return a store's arrays by name, or refuse it if reading one would load a pickle."""
+    if isinstance(node, zarr.Array):
+        arrays = {split_name(path)[0]: node}
+    else:
+        arrays = {n: a for n, a in sorted(node.members(None)) if isinstance(a, zarr.Array)}
+    for name, array in arrays.items():
+        if any("pickle" in type(c).__name__.lower() for c in (*array.filters, *array.compressors)):
+            raise InputError(f"{name!r} of {path} is a pickle, which can run code and is not read")
+    return arrays
+
+
+def check_chunks(path: str, name: str, array: zarr.Array, options: ReadOptions) -> zarr.Array:
+    """Return an array, or refuse it if a chunk is absent, which would read as its fill value."""
+    is_checked = array.size and not options.allow_absent_chunks
+    absent, total = absent_chunks(array) if is_checked else (0, 0)
+    if absent:
+        raise InputError(
+            f"{path} is missing {absent} of the {total} "
+            f"{'shards' if array.shards else 'chunks'} of {name!r}. zarr also leaves out "
+            f"one that is all {array.fill_value}; if that is the cause, say "
+            "--allow-absent-chunks"
+        )
+    return array

@@ -1,0 +1,37 @@
+"""``dmvc annotate``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dmvc.cli.cluster import Overwrite
+from dmvc.cli.console import say
+from dmvc.cli.explain import Run
+from dmvc.cli.inputs import InputOptions, Inputs
+from dmvc.cli.placement import Memory
+from dmvc.cli.sheets import SheetOptions
+
+
+def annotate(
+    run: Run,
+    inputs: Inputs,
+    out: Annotated[Path, typer.Option("-o", "--out", help="The .h5mu file to write.")],
+    reading: InputOptions,
+    known: SheetOptions,
+    overwrite: Overwrite = False,
+    memory: Memory = None,
+) -> None:
+    """Write a run's input with its clusters, embedding and graph to a new .h5mu, for scanpy."""
+    from dmvc.analysis.subset import fitted_data
+    from dmvc.io.outputs.run_folder import run_files
+    from dmvc.io.outputs.scanpy import check_h5mu_target, write_h5mu
+    from dmvc.methods.saving import load_model
+    from dmvc.runtime.ownership import refuse_inputs
+
+    refuse_inputs([out], [*known.files(reading, inputs), *run_files(run)])
+    check_h5mu_target(out, overwrite)
+    model = load_model(run, memory=memory)
+    data, sheet = known.load(reading, inputs, memory)
+    write_h5mu(out, fitted_data(model, data, None), model, sheet)
+    say(f"wrote {out}")

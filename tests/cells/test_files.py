@@ -1,0 +1,240 @@
+import json
+import shutil
+from pathlib import Path
+
+import anndata
+import h5py
+import mudata
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from scipy.io import mmwrite
+
+import dmvc
+from dmvc import DataWarning, InputError
+from dmvc.data.matrices import to_dense
+from dmvc.data.views import is_in_memory
+from dmvc.io import scratch
+from dmvc.io.containers import matrix_market
+from tests.cells.files import barcodes, features, write_folder, write_h5
+from tests.cells.planted import cells
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*zarr.*")
+
+VIEWS, TYPES = cells(40)
+VIEWS = {name: to_dense(view) for name, view in VIEWS.items()}
+RNA, ADT, ATAC = VIEWS.values()
+OBS = pd.DataFrame({"donor": pd.Categorical(["a", "b"] * 20), "type": TYPES}, barcodes(40))
+
+
+def assert_views(data, **expected):
+    assert data.view_names == list(expected)
+    for view, values in zip(data.views, expected.values(), strict=True):
+        assert_array_equal(to_dense(view[:]), values)
+
+
+def annotated(name, **slots):
+    var = pd.DataFrame(index=features(name, VIEWS[name]))
+    return anndata.AnnData(sparse.csr_matrix(VIEWS[name]), OBS.copy(), var, **slots)
+
+
+@pytest.fixture
+def small_is_large(monkeypatch):
+    monkeypatch.setattr(scratch, "SMALL_BYTES", 0)
+    monkeypatch.setattr(matrix_market, "SMALL_BYTES", 0)
+    monkeypatch.setattr(matrix_market, "_LINES_AT_A_TIME", 1000)
+
+
+@pytest.mark.parametrize("path", ["run.h5", "run", "run/matrix.mtx.gz", "geo/GSM1_matrix.mtx"])
+@pytest.mark.parametrize("memory", [None, "1MB"])
+def test_cell_ranger_is_split_by_feature_type(path, memory, small_is_large):
+    write_h5("run.h5", views := VIEWS | {"hashtags": ADT[:, :2]})
+    write_folder("run", views)
+    write_folder("geo", views, "GSM1_", "")
+    data = dmvc.load(path, memory=memory)
+    assert_views(data, **VIEWS)
+    assert is_in_memory(data.views[0]) == (memory is None)
+    assert (data.ids.tolist(), data.feature_names[1]) == (barcodes(40), features("adt", ADT))
+    assert "did not use 'hashtags'" in data.notes[1]
+    assert_views(dmvc.load(path, views="hashtags,rna"), hashtags=ADT[:, :2], rna=RNA)
+
+
+def test_older_cell_ranger_and_its_atac_pipeline():
+    write_h5("v2.h5", {"rna": RNA})
+    with h5py.File("v2.h5", "r+") as file:
+        file.move("matrix/features/name", "matrix/gene_names")
+        del file["matrix/features"]
+        file.move("matrix", "GRCh38")
+    assert_views(dmvc.load("v2.h5"), rna=RNA)
+    write_folder("peaks", {"atac": ATAC}, ending="")
+    Path("peaks/features.tsv").unlink()
+    Path("peaks/peaks.bed").write_text("".join(f"chr1\t{j}\t{j + 1}\n" for j in range(1500)))
+    data = dmvc.load("v2.h5", "peaks")
+    assert_views(data, rna=RNA, atac=ATAC)
+    assert data.feature_names[1][2] == "chr1:2-3"
+
+
+@pytest.mark.parametrize("memory", [None, "1MB"])
+def test_a_broken_folder_is_refused(memory, small_is_large):
+    write_folder("run", VIEWS, ending="")
+    for name, keep, message in (
+        ("matrix.mtx", -5, "cut off"),
+        ("barcodes.tsv", -1, "barcodes.tsv 39 cells"),
+        ("features.tsv", None, "no features.tsv"),
+    ):
+        file = Path(shutil.copytree("run", name[:4])) / name
+        lines = file.read_text().splitlines(keepends=True)
+        file.write_text("".join(lines[:keep])) if keep else file.unlink()
+        with pytest.raises(InputError, match=message):
+            dmvc.load(file.parent, memory=memory)
+
+
+def test_other_hdf5_and_raw_droplets_are_named():
+    with h5py.File("molecule_info.h5", "w") as file:
+        file["umi"] = [1, 2]
+    with pytest.raises(InputError, match=r"neither a Cell Ranger matrix.*'umi'"):
+        dmvc.load("molecule_info.h5")
+    write_h5("outs/filtered_feature_bc_matrix.h5", {"rna": np.vstack([RNA, 0 * RNA])})
+    with pytest.raises(InputError, match=r"name outs/filtered_feature_bc_matrix\.h5"):
+        dmvc.load("outs")
+    with pytest.warns(DataWarning, match="40 of the 80 barcodes.*empty droplets"):
+        dmvc.load("outs/filtered_feature_bc_matrix.h5")
+
+
+@pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_array, np.asarray])
+def test_a_plain_matrix_market_file(layout, small_is_large):
+    mmwrite("m.mtx", layout(RNA.T / 2))
+    assert_views(dmvc.load("m.mtx", samples_in="columns", memory="1MB"), m=RNA / 2)
+
+
+def test_runs_stack_on_their_shared_features_although_their_barcodes_recur():
+    write_h5("a/outs/m.h5", {"rna": RNA[:25], "adt": ADT[:25]})
+    write_h5("b/outs/m.h5", {"rna": RNA[25:, :4:-1]}, rna=features("rna", RNA)[:4:-1])
+    data = dmvc.load("a/outs/m.h5", "b/outs/m.h5", batch="run")
+    assert_array_equal(data.views[0].toarray(), RNA[:, 5:])
+    assert_array_equal(data.views[1].toarray()[:25], ADT[:25])
+    assert_array_equal(data.mask[:, 1], np.arange(40) < 25)
+    assert data.ids[[0, 25]].tolist() == ["a_AAAC0000-1", "b_AAAC0000-1"]
+    assert data.batches.tolist() == ["a"] * 25 + ["b"] * 15
+    write_h5("c.h5", {"rna": RNA}, rna=features("other", RNA))
+    with pytest.raises(InputError, match="share no feature of view 'rna'"):
+        dmvc.load("a/outs/m.h5", "c.h5")
+
+
+def test_named_runs_are_not_taken_for_views_of_the_same_cells():
+    for run, rows in (("1", slice(20)), ("2", slice(20, 40))):
+        write_h5(f"gex{run}.h5", {"rna": RNA[rows]})
+        write_h5(f"peaks{run}.h5", {"atac": ATAC[rows]})
+    data = dmvc.load("control=gex1.h5", "treated=gex2.h5")
+    assert_views(data, rna=RNA)
+    assert data.obs["run"].tolist() == ["control"] * 20 + ["treated"] * 20
+    data = dmvc.load({"g": ["gex1.h5", "gex2.h5"], "p": ["peaks1.h5", "peaks2.h5"]})
+    assert_views(data, g=RNA, p=ATAC)
+    with pytest.raises(InputError, match="unknown which are of one run"):
+        dmvc.load({"g": ["gex1.h5", "gex2.h5"], "p": "peaks1.h5"})
+    with pytest.raises(InputError, match="unknown which are of one run"):
+        dmvc.load("gex1.h5", "peaks1.h5", "gex2.h5", "peaks2.h5")
+
+
+def test_h5ad_files_of_one_name_stack_and_others_join():
+    rna = annotated("rna")
+    rna[:24].copy().write_h5ad("first.h5ad")
+    rna[24:, 3:].copy().write_h5ad("second.h5ad")
+    rna[20:].copy().write_h5ad("third.h5ad")
+    annotated("adt")[::-1].copy().write_h5ad("adt.h5ad")
+    data = dmvc.load("rna=first.h5ad", "rna=second.h5ad", "adt.h5ad", labels="type")
+    assert_views(data, rna=RNA[:, 3:], adt=ADT)
+    assert_array_equal(data.labels, TYPES)
+    with pytest.warns(DataWarning, match="same features and other cells"):
+        dmvc.load("first.h5ad", "third.h5ad")
+    pd.DataFrame(ADT, barcodes(40)).add_prefix("p").to_csv("table.csv", index_label="id")
+    assert dmvc.load("first.h5ad", "table.csv", labels="type").mask.sum(0).tolist() == [24, 40]
+
+
+@pytest.mark.parametrize("form", ["h5ad", "zarr", "object"])
+def test_an_anndata_gives_x_and_not_its_umap_or_what_is_asked_for(form):
+    protein = pd.DataFrame(ADT, barcodes(40), features("adt", ADT))
+    slots = {"X_umap": RNA[:, :2] / 3, "protein_counts": protein}
+    adata = annotated("rna", layers={"twice": sparse.csc_matrix(2 * RNA)}, obsm=slots)
+
+    def read(views=(), **options):
+        if form == "object":
+            return dmvc.from_anndata(adata, views, **options)
+        getattr(adata, f"write_{form}")(f"d.{form}")
+        return dmvc.load(f"d.{form}", views=views, **options)
+
+    data = read(batch="donor", labels="type")
+    assert_views(data, rna=RNA, protein_counts=ADT)
+    assert "did not use 'layers/twice', 'obsm/X_umap'" in data.notes[1]
+    assert (data.batches.tolist(), data.labels.tolist()) == (["a", "b"] * 20, TYPES.tolist())
+    assert_views(read("layers/twice,map=X_umap"), rna=2 * RNA, map=RNA[:, :2] / 3)
+    with pytest.raises(InputError, match=r"no modality or matrix 'raw'.*'layers/twice'"):
+        read("raw")
+    with pytest.raises(InputError, match="two views named 'rna'"):
+        read("X,twice")
+
+
+def test_feature_types_split_an_h5ad_and_biotypes_do_not():
+    both = anndata.concat([annotated("rna"), annotated("adt")], axis=1)
+    both.var["feature_type"] = ["protein_coding", "lncRNA"] * 206
+    both.write_h5ad("d.h5ad")
+    assert dmvc.load("d.h5ad").view_names == ["d"]
+    both.var["feature_types"] = ["GEX"] * 400 + ["ADT"] * 12
+    both.write_h5ad("d.h5ad")
+    assert_views(dmvc.load("d.h5ad"), rna=RNA, adt=ADT)
+    with pytest.raises(InputError, match="holds several views"):
+        dmvc.TCGL(2).fit([both, ATAC])
+
+
+@pytest.mark.parametrize("form", ["h5mu", "zarr"])
+def test_a_mudata_with_components_and_a_modality_s_own_obs(form):
+    rna = annotated("rna", obsm={"X_pca": RNA[:, :5] / 2})
+    getattr(mudata.MuData({"rna": rna, "adt": annotated("adt")}), f"write_{form}")(f"d.{form}")
+    assert_views(dmvc.load(f"d.{form}"), rna=RNA, adt=ADT)
+    data = dmvc.load(f"d.{form}", views="adt,rna/obsm/X_pca", batch="donor")
+    assert_views(data, adt=ADT, X_pca=RNA[:, :5] / 2)
+    assert data.batches.tolist() == ["a", "b"] * 20
+
+
+def test_a_store_with_a_lost_chunk_or_a_pickle_is_refused():
+    import numcodecs
+
+    annotated("rna").write_zarr("d.zarr")
+    chunks = Path("d.zarr/X/data").rglob("0")
+    next(filter(Path.is_file, chunks)).unlink()
+    with pytest.raises(InputError, match="missing 1 of the 1"):
+        dmvc.load("d.zarr")
+    group = zarr.open_group("p.zarr", mode="w", zarr_format=2)
+    group.create_array("X", shape=(3, 3), dtype="f4", filters=[numcodecs.Pickle()])
+    with pytest.raises(InputError, match="pickle"):
+        dmvc.load("p.zarr")
+
+
+def test_fit_takes_anndata_objects_and_joins_them_on_their_names():
+    objects = {"rna": annotated("rna"), "adt": annotated("adt")[:4:-1]}
+    mask = np.column_stack([np.ones(40), np.arange(40) > 4])
+    expected = dmvc.TCGL(4, max_iter=0).fit({"rna": RNA, "adt": ADT}, mask=mask)
+    assert_array_equal(dmvc.TCGL(4, max_iter=0).fit(objects).labels_, expected.labels_)
+
+
+def test_inspect_previews_a_preparation(command):
+    write_h5("run.h5", VIEWS)
+
+    def treatments(*options):
+        views = json.loads(command("inspect", "run.h5", "--json", *options).out)["views"]
+        return [view["treatment"] for view in views]
+
+    assert [text.split()[0] for text in treatments()] == ["rna", "adt", "atac"]
+    rna, _, atac = treatments("--preprocess", "atac=binary", "--max-features", "rna=50")
+    assert rna.endswith("; 50 features") and atac.startswith("binary")
+
+
+@pytest.mark.parametrize("case", ["tenx-h5", "tenx-mtx"])
+def test_the_public_examples(case, public_data):
+    if not (folder := public_data.parent / "cases" / case).is_dir():
+        pytest.skip("the examples are not here")
+    data = dmvc.load(next(folder.glob("filtered*")))
+    assert [view.shape for view in data.views] == [(36, 9), (36, 3)]
