@@ -118,6 +118,8 @@ def test_objects_keep_their_methods_and_attributes(release):
 def test_commands_keep_their_flags_and_require_no_new_one(release):
     now = commands()
     for name, before in release["commands"].items():
+        if "--max-features" in before:  # it can now be repeated, once for each view
+            before = before | {"--max-features": [*before["--max-features"][:-1], True]}
         assert {flag: now[name].get(flag) for flag in before} == before, name
         assert not [flag for flag in now[name].keys() - before if now[name][flag][1]], name
 

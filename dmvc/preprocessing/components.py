@@ -7,7 +7,8 @@ from dmvc.data.matrices import unit_rows
 #: The rows whose neighbours show which whitened components hold structure.
 PROBED_ROWS = 2000
 _FEWEST_ROWS, _FEWEST_COLUMNS, _MOST_COLUMNS, _NEIGHBOURS = 500, 20, 200, 10
-_CLEAR_CORRELATION = 0.3
+#: Chance gives the mean of several columns a few hundredths.
+_CLEAR_CORRELATION = 0.15
 
 
 def falls(values: np.ndarray) -> bool:

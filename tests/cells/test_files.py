@@ -154,16 +154,18 @@ def test_h5ad_files_of_one_name_stack_and_others_join():
     assert dmvc.load("first.h5ad", "table.csv", labels="type").mask.sum(0).tolist() == [24, 40]
 
 
-@pytest.mark.parametrize("form", ["h5ad", "zarr", "object"])
+@pytest.mark.parametrize("form", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow), "object"])
 def test_an_anndata_gives_x_and_not_its_umap_or_what_is_asked_for(form):
     protein = pd.DataFrame(ADT, barcodes(40), features("adt", ADT))
     slots = {"X_umap": RNA[:, :2] / 3, "protein_counts": protein}
     adata = annotated("rna", layers={"twice": sparse.csc_matrix(2 * RNA)}, obsm=slots)
 
+    if form != "object":
+        getattr(adata, f"write_{form}")(f"d.{form}")
+
     def read(views=(), **options):
         if form == "object":
             return dmvc.from_anndata(adata, views, **options)
-        getattr(adata, f"write_{form}")(f"d.{form}")
         return dmvc.load(f"d.{form}", views=views, **options)
 
     data = read(batch="donor", labels="type")
@@ -238,3 +240,11 @@ def test_the_public_examples(case, public_data):
         pytest.skip("the examples are not here")
     data = dmvc.load(next(folder.glob("filtered*")))
     assert [view.shape for view in data.views] == [(36, 9), (36, 3)]
+
+
+def test_every_layout_of_r_s_matrix_package():
+    data = dmvc.load(Path(__file__).with_name("matrices.rds"), samples_in="rows", mask="none")
+    m = np.array([[0, 1, 4], [2, 0, 0], [0, 3, 5]])
+    same = dict.fromkeys(("columns", "triplets", "rows", "dense"), m)
+    others = {"symmetric": np.triu(m) + np.triu(m, 1).T, "unit": [[1, 7, 0], [0, 1, 0], [0, 0, 1]]}
+    assert_views(data, **same, logical=m > 0, pattern=m > 0, **others)

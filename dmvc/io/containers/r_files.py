@@ -1,5 +1,6 @@
-"""R's .rda and .rds files with plain matrices, data frames and lists of them."""
+"""R's .rda and .rds files with dense or sparse matrices, data frames and lists of them."""
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -17,6 +18,7 @@ from dmvc.io.containers.variables import Variable
 from dmvc.io.files import reading, require, split_name
 
 _NOT_PLAIN = "is no plain matrix; in R, save its assays as a list of matrices with saveRDS"
+_MATRIX_CLASS = re.compile("[dln]([gst])([CRTe])Matrix")
 
 
 def read_variables(path: str) -> list[Variable]:
@@ -85,17 +87,33 @@ def _array(value: Any) -> tuple[Any, list[Any]]:
         return value.to_numpy(), [
             value.coords.get(d) if d in value.coords else None for d in value.dims
         ]
-    if all(hasattr(value, slot) for slot in ("i", "p", "x", "Dim")):
-        if "dgCMatrix" not in getattr(value, "class"):
-            return None, []
-        matrix = sparse.csc_array((value.x, value.i, value.p), shape=tuple(value.Dim))
-        matrix.check_format()
-        return sparse.csr_array(matrix), list(value.Dimnames)
+    if hasattr(value, "Dim") and (layout := _MATRIX_CLASS.fullmatch(getattr(value, "class")[0])):
+        return _from_matrix_package(value, *layout.groups()), list(value.Dimnames)
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biuf":
         return np.where(np.ma.getmaskarray(value), np.nan, value.data), []
     if isinstance(value, pd.api.extensions.ExtensionArray):
         return np.asarray(value, object), []
     return (value if isinstance(value, np.ndarray) else None), []
+
+
+def _from_matrix_package(value: Any, structure: str, layout: str) -> Any:
+    """Return a general, symmetric or triangular matrix, stored by column, row, triplet or whole."""
+    shape = tuple(map(int, value.Dim))
+    # A pattern matrix has no values, and a logical one may have NA.
+    x = value.x if hasattr(value, "x") else np.ones(len(value.j if layout == "R" else value.i))
+    x = np.ma.filled(np.ma.asarray(x).astype(np.float64), np.nan)
+    if layout == "e":
+        return x.reshape(shape, order="F")
+    if layout == "T":
+        matrix = sparse.coo_array((x, (value.i, value.j)), shape=shape)
+    else:
+        kind, indices = (sparse.csc_array, value.i) if layout == "C" else (sparse.csr_array, value.j)
+        (matrix := kind((x, indices, value.p), shape=shape)).check_format()
+    if structure == "s":
+        matrix = matrix + (sparse.triu(matrix, 1) + sparse.tril(matrix, -1)).T
+    elif structure == "t" and value.diag[0] == "U":
+        matrix = matrix + sparse.eye_array(shape[0])
+    return sparse.csr_array(matrix)
 
 
 def _texts(names: Any) -> np.ndarray:

@@ -118,7 +118,7 @@ def _combined(inputs: Sequence[tuple[str | None, str]], read: list[tuple[Cells, 
         first = cells.parts[0]
         # NAME= is a run's name where the file names its views, and other files have them too.
         is_run = is_typed and own_names[first.name] > 1 and given[name] == 1
-        names_views.append(name is not None and len(cells.parts) == 1 and not is_run)
+        names_views.append(bool(name or not is_typed) and len(cells.parts) == 1 and not is_run)
         if name is not None and names_views[-1]:
             first.name = name
         elif name is not None and all(own_names[part.name] == 1 for part in cells.parts):

@@ -54,10 +54,10 @@ class TCGL(MultiViewClustering):
     max_fit_rows : int or None
         Past this many samples the solver works on a random subset, and `predict` labels the rest.
     preprocess : str, list or dict
-        "auto", "continuous", "components", "counts", "tfidf", "binary" or "none": one for all
-        views, one per view, or some by view name.
-    max_features : int, optional
-        Keep only this many features of each view, those that vary most.
+        "auto", "continuous", "components", "counts", "tfidf", "binary", "none", "rna", "adt",
+        "atac", "lsi" or "pca": one for all views, one per view, or some by view name.
+    max_features : int, list or dict, optional
+        Keep only this many features, those that vary most: of each view, or by view likewise.
     weigh_views : bool
         Weigh each view, before the graphs are built, by how well it bears out the others.
     learn_metric : bool
