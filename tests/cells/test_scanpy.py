@@ -45,7 +45,9 @@ def test_an_anndata_gets_the_graph_under_the_keys_that_scanpy_reads(n_anchors):
 
 @pytest.mark.slow
 def test_the_command_line_takes_batches_from_obs_and_writes_a_new_h5mu(command):
-    mudata.MuData({"rna": annotated("rna")[50:].copy(), "adt": annotated("adt")[:270].copy()}).write("in.h5mu")
+    mudata.MuData(
+        {"rna": annotated("rna")[50:].copy(), "adt": annotated("adt")[:270].copy()}
+    ).write("in.h5mu")
     given = ("in.h5mu", "--batch", "donor", "--sample-sheet", "obs")
     assert "'type' by cluster" in command("cluster", *given, "-k", 4, "-o", "run").out
     command("annotate", "run", *given, "-o", "out.h5mu")

@@ -107,7 +107,9 @@ def _from_matrix_package(value: Any, structure: str, layout: str) -> Any:
     if layout == "T":
         matrix = sparse.coo_array((x, (value.i, value.j)), shape=shape)
     else:
-        kind, indices = (sparse.csc_array, value.i) if layout == "C" else (sparse.csr_array, value.j)
+        kind, indices = (
+            (sparse.csc_array, value.i) if layout == "C" else (sparse.csr_array, value.j)
+        )
         (matrix := kind((x, indices, value.p), shape=shape)).check_format()
     if structure == "s":
         matrix = matrix + (sparse.triu(matrix, 1) + sparse.tril(matrix, -1)).T
