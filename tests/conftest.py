@@ -51,6 +51,20 @@ def command(capsys):
     return run
 
 
+@pytest.fixture
+def rough_figures(monkeypatch):
+    """Draw each figure of a report once and coarsely. tests/report checks the real files."""
+    from matplotlib.figure import Figure
+
+    save = Figure.savefig
+
+    def roughly(figure, file, *, format, **how):
+        figure.set_layout_engine("none")
+        save(figure, file, format=format, dpi=20) if format == "png" else file.write(b"figure")
+
+    monkeypatch.setattr(Figure, "savefig", roughly)
+
+
 @pytest.fixture(scope="session")
 def run_dmvc():
     """Run the command line in a process of its own."""

@@ -12,6 +12,8 @@ from dmvc.trials.metrics import score
 from tests.pages import ROOT, blocks, commands
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("rough_figures")
 def test_the_readme_runs(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -61,6 +61,14 @@ def read_json(path: Path) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
+def starts_with(path: Path, beginnings: tuple[bytes, ...]) -> bool:
+    """Tell whether a file begins in one of these ways, as dmvc's own tables do."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(max(map(len, beginnings))).startswith(beginnings)
+
+
 def is_zarr_file(name: str) -> bool:
     """Tell whether a file of a zarr group is its metadata or a chunk."""
     return bool(_ZARR_FILE.fullmatch(name))

@@ -29,6 +29,7 @@ def record(out="out"):
     return json.loads(Path(out, "run.json").read_text())
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_five_assays_become_92_labelled_patients_and_a_report(public_data, command, tmp_path):
     folder, out = public_data / "miniacc", tmp_path / "acc"
     assays = ["RNASeq2GeneNorm", "miRNASeqGene", "RPPAArray", "gistict", "Mutations"]
@@ -53,6 +54,7 @@ def test_five_assays_become_92_labelled_patients_and_a_report(public_data, comma
         assert text in page
 
 
+@pytest.mark.usefixtures("rough_figures")
 def test_a_run_is_explained_later_and_users_text_stays_text(tables, study, command, quick_report):
     Path("rna.csv").write_text(Path("rna.csv").read_text().replace("rna0", ODD))
     pd.DataFrame({f"{ODD}2": np.array([ODD, "b", "c"])[study.labels]}, study.ids).to_csv(

@@ -115,6 +115,7 @@ def test_a_table_that_would_fill_the_budget_is_kept_on_disk():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_figures")
 def test_every_command_on_a_run_takes_a_budget(command):
     x = planted(90, 200, np.float64)
     ids = [f"s{i}" for i in range(90)]

@@ -16,6 +16,8 @@ TUTORIAL = Path(__file__).resolve().parents[2] / "examples" / "tutorial"
 pytestmark = pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("rough_figures")
 def test_three_messy_tables_become_labels_a_report_and_predictions(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (TUTORIAL / "README.md").read_text(), re.S)

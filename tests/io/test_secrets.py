@@ -65,6 +65,14 @@ def test_a_password_is_in_no_file_and_no_message(url, command, monkeypatch):
     assert "d.zarr" in page and SECRET not in page
 
 
+def test_nor_in_a_sweep(url, command):
+    zarr.open_group(url.replace(f"vault://me:{SECRET}@", "memory://"))["y"] = blobs(n=30).labels
+    options = ["--methods", "concat-kmeans", "--rates", 0, "--repeats", 1]
+    printed = command("trials", url, *options, "-o", "out")
+    assert SECRET not in printed.err + printed.out
+    assert [path for path in Path("out").iterdir() if SECRET.encode() in path.read_bytes()] == []
+
+
 def test_a_view_travels_without_the_settings_of_fsspec(url, monkeypatch, dense):
     monkeypatch.setitem(fsspec.config.conf, "vault", {"secret": SECRET})
     view = dmvc.load(url.replace(f"me:{SECRET}@", "")).views[0]

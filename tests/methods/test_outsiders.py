@@ -74,6 +74,7 @@ def install(folder, entry_points):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_figures")
 def test_the_page_runs(voting, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(STAGES + USE, names := {})

@@ -73,6 +73,7 @@ def sweep_report(tmp_path_factory):
     return dmvc.write_report(folder)
 
 
+@pytest.mark.slow
 def test_a_sweeps_page_has_every_part_and_keeps_names_as_text(sweep_report):
     page = Page(sweep_report)
     assert page.headings[1:6] == ["Scores", "Order audit", "Ablations", "Parameters", "Run times"]
@@ -86,6 +87,7 @@ def test_a_sweeps_page_has_every_part_and_keeps_names_as_text(sweep_report):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+@pytest.mark.slow
 def test_a_browser_paints_the_figures_of_a_page_that_was_moved(sweep_report, tmp_path):
     page = shutil.copy(sweep_report, tmp_path / "alone.html")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync "
@@ -98,6 +100,7 @@ def test_a_browser_paints_the_figures_of_a_page_that_was_moved(sweep_report, tmp
     assert (abs(pixels - first_curve).max(axis=2) < 0.02).sum() > 100
 
 
+@pytest.mark.slow
 def test_a_runs_page_and_how_a_section_is_added(tmp_path, monkeypatch):
     mask = random_mask(60, 3, 0.3, 0)
     mask[0] = False

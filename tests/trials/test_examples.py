@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
 
 
 @pytest.mark.parametrize("name", ["tcgl_paper", "ciscal_paper"])
+@pytest.mark.slow
 def test_every_method_of_a_papers_sweep_is_scored(name, command, tmp_path):
     file, data, out = tmp_path / "sweep.toml", blobs(n=48, k=4), tmp_path / "out"
     slow = 'method = "ciscal-paper"\n'

@@ -66,6 +66,19 @@ def test_the_leaderboard_has_one_verdict_for_all_sets(results):
     assert set(results.trials.query("order == 'sorted'")["rate"]) == {0}
 
 
+def test_a_flag_on_one_set_is_not_lost_in_the_mean():
+    def reads_the_order_of_30(views):
+        n = len(views[0])
+        return np.arange(n) * 3 // n if n == 30 else np.zeros(n, int)
+
+    data = {"a": blobs(n=30), "b": blobs(n=33)}
+    results = dmvc.run_trials(
+        data, methods=[reads_the_order_of_30], rates=[0], audit_rates=[0], repeats=3
+    )
+    (table,) = paper.leaderboards(results)
+    assert table.rows[0][-1] == "flagged on 1 set"
+
+
 def test_the_leaderboard_names_what_it_leaves_out():
     methods = [one_feature, {"method": Slices, "datasets": ["a"]}]
     data = {"a": blobs(n=30), "b": blobs(n=30, seed=1)}

@@ -76,6 +76,7 @@ def test_a_file_of_the_users_with_a_name_that_is_new_is_kept(stored):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_figures")
 def test_it_reports(stored):
     page = dmvc.write_report(stored).read_text()
     assert "imml.cluster.NEMO" in page

@@ -223,6 +223,24 @@ def test_overwriting_replaces_only_the_sweeps_own_files(tmp_path):
     assert not (tmp_path / "grid.csv").exists()
 
 
+@pytest.mark.parametrize("name", ["summary.csv", "tables.tex", "sweep.json", "journal.jsonl"])
+def test_not_even_overwrite_replaces_a_users_file_with_a_tables_name(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(InputError, match="never replaced"):
+        run([Slices], out=tmp_path, overwrite=True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["{}"]
+
+
+def test_nor_one_beside_a_sweep_or_an_export(tmp_path):
+    run([Slices], out=tmp_path / "sweep")
+    (tmp_path / "sweep/grid.csv").write_text("mine")
+    with pytest.raises(InputError, match="never replaced"):
+        run([Slices], out=tmp_path / "sweep", resume=True)
+    (tmp_path / "inputs.csv").write_text("mine")
+    with pytest.raises(InputError, match="never replaces"):
+        dmvc.export_trials(DATA, tmp_path, rates=[0], repeats=1, overwrite=True)
+
+
 def test_two_sweeps_cannot_share_a_folder(tmp_path):
     with locked(tmp_path), pytest.raises(RunError, match="in use by another run"):
         run([Slices], out=tmp_path)
@@ -296,6 +314,7 @@ def test_the_audit_flags_a_method_that_reads_the_order():
 
 
 @pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
+@pytest.mark.slow
 def test_the_audit_flags_the_papers_tcgl_and_clears_the_defaults():
     defaults = [name for name in METHODS if not name.endswith("-paper")]
     audit = dmvc.audit_order(blobs(n=240, k=4, noise=2.5), ["tcgl-paper", *defaults], repeats=3)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from dmvc.errors import InputError
 from dmvc.io.outputs.labels import write_table
+from dmvc.runtime.ownership import starts_with
 from dmvc.runtime.safe_files import atomic_file
 from dmvc.trials.methods.exchange import Layout, input_digest
 from dmvc.trials.methods.feeds import fed
@@ -69,6 +70,8 @@ def export_sweep(sweep: Sweep, out: Path, layout: Layout, overwrite: bool) -> pd
     """Write the inputs of a checked sweep, and their index."""
     if out.is_file() or (out / MANIFEST).exists():
         raise InputError(f"export to a folder of its own: {out} is a file, or holds a sweep")
+    if (out / INDEX).exists() and not starts_with(out / INDEX, (b"file,dataset,mechanism,",)):
+        raise InputError(f"dmvc did not write {out / INDEX}, and never replaces it; move it away")
     if (out / INDEX).exists() and not overwrite:
         raise InputError(f"{out} holds an export; --overwrite replaces files of the same names")
     out.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from dmvc.errors import InputError
 from dmvc.runtime.checkpoints import locked
+from dmvc.runtime.ownership import read_json, starts_with
 from dmvc.runtime.safe_files import atomic_file, write_bytes
 from dmvc.trials.methods.exchange import file_stem
 from dmvc.trials.storage import manifest as manifests
@@ -22,6 +23,7 @@ TABLES = (
     *("trials.csv", "summary.csv", "grid.csv", "comparisons.csv", "audit.csv", "ranks.csv"),
     *("tables.md", "tables.tex"),
 )
+_HEADERS = (b"dataset,method,rate,", b"mechanism,order,rate,method,")
 IDENTITY = ("dataset", "mechanism", "order", "rate", "method", "setting", "seed")
 #: A method's later failures keep their log alone, or a broken program would fill the disk.
 _FOLDERS_KEPT = 5
@@ -65,17 +67,20 @@ def refuse_earlier_output(folder: Path, resume: bool, overwrite: bool) -> None:
         raise InputError(f"{folder} is a file; the output is a folder")
     if (folder / "run.json").exists():
         raise InputError(f"{folder} holds a run of dmvc cluster; choose another folder")
-    if resume and (folder / MANIFEST).exists():
-        if read_manifest(folder)["format_version"] == 1 and (folder / "ranks.csv").exists():
-            raise InputError(f"{folder / 'ranks.csv'} would be replaced; give it another name")
-    elif (folder / MANIFEST).exists() and not overwrite:
+    holds_sweep = "format_version" in read_json(folder / MANIFEST)
+    # A sweep that is killed as it starts leaves an empty journal alone.
+    journal = [JOURNAL] * ((folder / JOURNAL).exists() and (folder / JOURNAL).stat().st_size > 0)
+    for path in (folder / name for name in (MANIFEST, *journal, *TABLES)):
+        is_own = holds_sweep and (path.suffix != ".csv" or starts_with(path, _HEADERS))
+        if path.exists() and not is_own:
+            raise InputError(
+                f"{path} is not part of a sweep that dmvc wrote, so it is never replaced; move it "
+                "away, or choose another folder"
+            )
+    if holds_sweep and not (resume or overwrite):
         raise InputError(
             f"{folder} holds a sweep; --resume runs only what it lacks, --overwrite starts again"
         )
-    elif not overwrite:
-        for name in (JOURNAL, *TABLES):
-            if (folder / name).exists():
-                raise InputError(f"{folder / name} exists; --overwrite replaces it")
 
 
 class Journal:

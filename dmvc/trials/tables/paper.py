@@ -149,8 +149,7 @@ def leaderboards(results: TrialResults) -> Iterator[Table]:
             notes.append(f"Left out, for lack of a score on every set: {'; '.join(absent)}.")
         if len(own := audit[audit["mechanism"] == mechanism]):
             columns["Order gap"] = dict(zip(own["method"], map(percent, own["gap"]), strict=True))
-            verdicts = (Strong(v) if v == "flagged" else v for v in own["verdict"])
-            columns["Audit"] = dict(zip(own["method"], verdicts, strict=True))
+            columns["Audit"] = _verdicts(own, results.audit)
             notes.append("The gap is ACC on class-sorted less ACC on shuffled rows, over all sets.")
         yield Table(
             f"Leaderboard: {condition_title(mechanism, 'shuffled')}",
@@ -159,6 +158,17 @@ def leaderboards(results: TrialResults) -> Iterator[Table]:
             notes + scores.notes_on(results, part, tested=False),
             label=_label("leaderboard", mechanism),
         )
+
+
+def _verdicts(pooled: pd.DataFrame, by_set: pd.DataFrame) -> dict[str, str]:
+    """Return each method's verdict. Gaps that differ widely between sets must not hide a flag."""
+    flagged = by_set[by_set["verdict"] == "flagged"].groupby(["mechanism", "method"])
+    counts, verdicts = flagged["dataset"].nunique(), {}
+    for mechanism, method, verdict in pooled[["mechanism", "method", "verdict"]].to_numpy():
+        if verdict != "flagged" and (n := counts.get((mechanism, method))):
+            verdict = f"flagged on {n} set{'s' * int(n > 1)}"
+        verdicts[method] = Strong(verdict) if verdict.startswith("flagged") else verdict
+    return verdicts
 
 
 def _by_rate(
