@@ -1,9 +1,9 @@
-"""Learn, without labels, how reliable each view is, and which of its directions are nuisance."""
+"""Learn, without labels, how reliable each view is."""
 
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from dmvc.data.matrices import Matrix, unit_rows
 from dmvc.graph.neighbours import ABSENT, TILE_ROWS, largest
@@ -19,9 +19,11 @@ _BENEFIT_OF_DOUBT = 1
 _DOUBTED_WEIGHT = 0.4
 #: With this many clusters, coarse agreement counts as much as agreement on neighbours.
 _COARSE_CLUSTERS = 4
-_MOST_DAMPED = 32
-#: A direction is shrunk to 0.7 where neighbours vary by this share of their typical variance.
-_DAMPING_ONSET = 0.5
+#: K counts up to this. In a very sparse view one shared entry would give ten times as much.
+_MOST_SIMILARITY = np.float32(4)
+#: Copies correlate this well, and share this much of their three nearest neighbours. Views that
+#: only show the same clusters correlate too, but differ within each cluster.
+_COPY_CORRELATION, _COPY_OVERLAP = 0.9, 0.25
 
 
 def view_reliability(
@@ -31,7 +33,8 @@ def view_reliability(
 
     A view can agree on neighbours and still impose a coarse split of its own. So the weight also
     has a power of the correlation of all its similarities with the others'. The power falls with
-    the number of clusters, since coarse splits decide only where clusters are few.
+    the number of clusters, since coarse splits decide only where clusters are few. Copies of
+    one view cannot bear each other out: they are tested as one view, and share its weight.
 
     Parameters
     ----------
@@ -51,6 +54,40 @@ def view_reliability(
     independent : ndarray of bool
         The views that the others do not bear out, but that have structure of their own.
     """
+    group = _copies(K, mask)
+    if (sizes := np.bincount(group)).max() == 1:
+        return _reliability(views, K, mask, k, n_clusters)
+    if len(sizes) == 1:
+        return np.ones(len(views)), np.zeros(len(views), bool)
+    fullest = [np.argmax(mask.sum(axis=0) * (group == each)) for each in range(len(sizes))]
+    some = ([views[v] for v in fullest], K[fullest], mask[:, fullest])
+    weights, independent = _reliability(*some, k, n_clusters)
+    weights = (weights / np.sqrt(sizes))[group]
+    return np.maximum(weights / weights.max(), _LEAST_WEIGHT), independent[group]
+
+
+def _copies(K: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Return a group per view, which it shares with the views that repeat it."""
+    n_views, n, _ = K.shape
+    flat = K.copy()
+    flat[:, range(n), range(n)] = 0
+    flat = flat.reshape(n_views, -1)
+    # squares[u, v] sums K_u^2 over the pairs that v has too.
+    squares = (flat * flat) @ (mask.T[:, :, None] & mask.T[:, None]).reshape(n_views, -1).T
+    alike = flat @ flat.T > _COPY_CORRELATION * np.sqrt(squares * squares.T)
+    copies = np.zeros_like(alike)
+    # One test per view, against the first that is like it, keeps this linear in the views.
+    for v, u in enumerate(alike.argmax(axis=1)):
+        if u < v and alike[v, u] and len(both := np.flatnonzero(mask[:, u] & mask[:, v])) > 30:
+            own, other = (largest(K[w][both].take(both, axis=1), 4)[1][:, 1:] for w in (u, v))
+            copies[u, v] = (own[:, :, None] == other[:, None]).sum() > _COPY_OVERLAP * own.size
+    return connected_components(copies, directed=False)[1]
+
+
+def _reliability(
+    views: list[Matrix], K: np.ndarray, mask: np.ndarray, k: int, n_clusters: int
+) -> tuple[np.ndarray, np.ndarray]:
+    K = np.minimum(K, _MOST_SIMILARITY)
     totals, counts = _agreement(K, mask, k)
     if apart := (totals <= _LEAST_AGREEMENT * counts).all():
         # No view bears out another, so the halves of each must bear out each other.
@@ -70,28 +107,6 @@ def view_reliability(
         correlations[counts == 0] = correlations.max()
         weights *= np.maximum(correlations, 1e-3) ** min(_COARSE_CLUSTERS / n_clusters, 2)
     return np.maximum(weights / weights.max(), _LEAST_WEIGHT), independent
-
-
-def nuisance_directions(X: np.ndarray, S: sparse.csr_array) -> np.ndarray:
-    """Return B such that ``x - B'B x`` damps the directions in which neighbours in S differ most.
-
-    Such directions, like lighting in photographs of faces, swamp the distances although they do
-    not tell clusters apart. This partly whitens the scatter of the neighbours' differences.
-    """
-    W = (S + S.T).astype(np.float64)
-    differences = W.sum(axis=1)[:, None] * X - W @ X
-    trace = np.vdot(X, differences)
-    if trace <= 1e-9 * len(X):
-        return np.zeros((0, X.shape[1]))
-    width = min(_MOST_DAMPED + 8, *X.shape)
-    basis = X.T @ np.random.default_rng(0).standard_normal((len(X), width))
-    for _ in range(2):
-        basis = np.linalg.qr(X.T @ (differences @ basis))[0]
-    variances, rotation = np.linalg.eigh((X @ basis).T @ (differences @ basis))
-    variances = np.maximum(variances[::-1], 0)[: _MOST_DAMPED + 1]
-    onset = _DAMPING_ONSET * (variances @ variances) / trace
-    kept = np.sqrt((variances[-1] + onset) / (variances[:-1] + onset))
-    return np.ascontiguousarray((basis @ rotation[:, ::-1][:, : len(kept)] * np.sqrt(1 - kept)).T)
 
 
 def _self_agreement(view: Matrix, present: np.ndarray, k: int) -> tuple[float, float]:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dmvc.data.matrices import unit_rows
 from dmvc.errors import InputError
-from dmvc.graph.agreement import nuisance_directions, view_reliability
+from dmvc.graph.agreement import view_reliability
 from dmvc.graph.lists import NeighbourLists
+from dmvc.graph.metric import flattening, nuisance_directions
 from dmvc.graph.neighbours import TILE_ROWS, fused_neighbours
 from dmvc.graph.similarity import mutual_similarities
 from dmvc.parameters import seed_of, whole
@@ -62,6 +64,13 @@ def weigh_views(
     ]
     if len(sample) < 3 * k or not (weigh or damped):
         return prepared
+    for v in damped:
+        if (factor := flattening(sample.views[v][mask[:, v]])) > 1:
+            preparations[v] = replace(
+                preparations[v], flattening=factor * preparations[v].flattening
+            )
+            views[v] = unit_rows(np.column_stack([views[v][:, :-1], factor * views[v][:, -1]]))
+            sample.views[v] = views[v][rows[: len(sample)]]
     K, weights = mutual_similarities(sample.views, mask), np.ones(len(views))
     if weigh:
         weights, independent = view_reliability(sample.views, K, mask, k, c)
