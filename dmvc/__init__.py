@@ -35,7 +35,7 @@ _HOMES = {
     "FitSample": "dmvc.graph.sample",
     "preprocess": "dmvc.preprocessing.sample",
     "weigh_views": "dmvc.graph.view_weights",
-    "neighbor_graph": "dmvc.graph.search",
+    "neighbor_graph": "dmvc.graph.stage",
     "spectral_partition": "dmvc.partition.whole_graph",
 }
 __all__ = sorted(_HOMES)
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from dmvc.errors import ResourceError as ResourceError
     from dmvc.errors import RunError as RunError
     from dmvc.graph.sample import FitSample as FitSample
-    from dmvc.graph.search import neighbor_graph as neighbor_graph
+    from dmvc.graph.stage import neighbor_graph as neighbor_graph
     from dmvc.graph.view_weights import weigh_views as weigh_views
     from dmvc.io.convert import convert as convert
     from dmvc.io.load import load as load

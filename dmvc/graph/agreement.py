@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.linalg import norm
+from scipy.sparse import issparse
 from scipy.sparse.csgraph import connected_components
 
 from dmvc.data.matrices import Matrix, unit_rows
@@ -19,11 +21,13 @@ _BENEFIT_OF_DOUBT = 1
 _DOUBTED_WEIGHT = 0.4
 #: With this many clusters, coarse agreement counts as much as agreement on neighbours.
 _COARSE_CLUSTERS = 4
-#: K counts up to this. In a very sparse view one shared entry would give ten times as much.
-_MOST_SIMILARITY = np.float32(4)
-#: Copies correlate this well, and share this much of their three nearest neighbours. Views that
-#: only show the same clusters correlate too, but differ within each cluster.
-_COPY_CORRELATION, _COPY_OVERLAP = 0.9, 0.25
+#: K counts up to this in a sparse view, where one shared entry can give ten times as much.
+_MOST_SPARSE_SIMILARITY = np.float32(4)
+#: Copies correlate this well over all pairs, and among each row's nearest. Views that only show
+#: the same clusters pass the first test, but their noise within a cluster is their own.
+_COPY_CORRELATION, _LOCAL_CORRELATION = 0.9, 0.6
+#: Past this, views say the same, whatever little noise is their own.
+_SAME_CORRELATION = 0.98
 
 
 def view_reliability(
@@ -55,6 +59,8 @@ def view_reliability(
         The views that the others do not bear out, but that have structure of their own.
     """
     group = _copies(K, mask)
+    if any(capped := [issparse(view) for view in views]):
+        K = np.minimum(K, np.where(capped, _MOST_SPARSE_SIMILARITY, np.inf)[:, None, None])
     if (sizes := np.bincount(group)).max() == 1:
         return _reliability(views, K, mask, k, n_clusters)
     if len(sizes) == 1:
@@ -74,20 +80,22 @@ def _copies(K: np.ndarray, mask: np.ndarray) -> np.ndarray:
     flat = flat.reshape(n_views, -1)
     # squares[u, v] sums K_u^2 over the pairs that v has too.
     squares = (flat * flat) @ (mask.T[:, :, None] & mask.T[:, None]).reshape(n_views, -1).T
-    alike = flat @ flat.T > _COPY_CORRELATION * np.sqrt(squares * squares.T)
-    copies = np.zeros_like(alike)
+    correlation = flat @ flat.T / np.sqrt(np.maximum(squares * squares.T, 1e-30))
+    alike, copies = correlation > _COPY_CORRELATION, np.zeros(correlation.shape, bool)
     # One test per view, against the first that is like it, keeps this linear in the views.
     for v, u in enumerate(alike.argmax(axis=1)):
         if u < v and alike[v, u] and len(both := np.flatnonzero(mask[:, u] & mask[:, v])) > 30:
-            own, other = (largest(K[w][both].take(both, axis=1), 4)[1][:, 1:] for w in (u, v))
-            copies[u, v] = (own[:, :, None] == other[:, None]).sum() > _COPY_OVERLAP * own.size
+            nearest = both[largest(K[u][both].take(both, axis=1), 11)[1][:, 1:]]
+            a, b = (K[w][both[:, None], nearest] for w in (u, v))
+            a, b = a - a.mean(axis=1, keepdims=True), b - b.mean(axis=1, keepdims=True)
+            locally = np.vdot(a, b) > _LOCAL_CORRELATION * norm(a) * norm(b)
+            copies[u, v] = locally or correlation[u, v] > _SAME_CORRELATION
     return connected_components(copies, directed=False)[1]
 
 
 def _reliability(
     views: list[Matrix], K: np.ndarray, mask: np.ndarray, k: int, n_clusters: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    K = np.minimum(K, _MOST_SIMILARITY)
     totals, counts = _agreement(K, mask, k)
     if apart := (totals <= _LEAST_AGREEMENT * counts).all():
         # No view bears out another, so the halves of each must bear out each other.

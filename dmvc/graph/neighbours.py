@@ -10,6 +10,7 @@ from dmvc.graph.lists import NeighbourLists
 ABSENT = np.float32(-1e30)
 #: Rows compared with the anchors at once: enough for BLAS, few enough for the cache.
 TILE_ROWS = 128
+_RUN = 16
 
 
 def largest(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +20,7 @@ def largest(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """
     best = np.full((len(scores), count), ABSENT)
     where = np.zeros(best.shape, np.int32)
-    _keep_largest(scores, best, where)
+    keep_largest(scores, np.arange(len(scores), dtype=np.int32), 0, best, where)
     return best, where
 
 
@@ -53,9 +54,16 @@ def fused_neighbours(
     binary : bool
         Give every neighbour weight 1 instead.
     """
-    (n, n_views), slots = weights.shape, counts[1]
-    _mix_scores(K, weights, present, anchor_index, np.float32(fusion))
-    best, where = largest(K.reshape(n * n_views, -1), slots + 1)
+    mix_scores(K, weights, present, anchor_index, np.float32(fusion))
+    best, where = largest(K.reshape(weights.size, -1), counts[1] + 1)
+    return weighted_lists(best, where, len(K), counts, binary)
+
+
+def weighted_lists(
+    best: np.ndarray, where: np.ndarray, n_views: int, counts: tuple[int, int], binary: bool = False
+) -> NeighbourLists:
+    """Weigh the best scores, which are (views x rows, counts[1] + 1); see `fused_neighbours`."""
+    n, slots = len(best) // n_views, counts[1]
     shares = np.zeros((len(best), slots), np.float32)
     if binary:
         shares[best[:, :-1] > ABSENT] = 1
@@ -111,29 +119,43 @@ def _candidates(cosine: np.ndarray, present: np.ndarray, anchor_index: np.ndarra
 
 
 @kernel
-def _keep_largest(scores: np.ndarray, best: np.ndarray, where: np.ndarray) -> None:
-    last = best.shape[1] - 1
+def keep_largest(
+    scores: np.ndarray, rows: np.ndarray, first: int, best: np.ndarray, where: np.ndarray
+) -> None:
+    """Merge row i of the scores into the falling list ``best[rows[i]]``; -1 skips it.
+
+    `where` lists their columns, counted from `first`.
+    """
+    # Unsigned indices spare Numba its test for negative ones.
+    last, m, one = best.shape[1] - 1, scores.shape[1], np.uint64(1)
     for i in range(len(scores)):
-        floor, found = ABSENT, 0
-        for j in range(scores.shape[1]):
-            score = scores[i, j]
-            if score > floor:
-                at = found
-                while at > 0 and best[i, at - 1] < score:
-                    best[i, at], where[i, at] = best[i, at - 1], where[i, at - 1]
-                    at -= 1
-                best[i, at], where[i, at] = score, j
-                floor, found = best[i, last], found + (found < last)
+        row = np.uint32(max(rows[i], 0))
+        floor = best[row, last]
+        for start in range(0, m if rows[i] >= 0 else 0, _RUN):
+            # Once the list is full, most runs have nothing better, which one vector step shows.
+            better = np.int32(start + _RUN > m)
+            for j in range(0 if better else _RUN):
+                better |= np.int32(scores[i, np.uint32(start + j)] > floor)
+            for j in range(start, min(start + _RUN, m) if better else 0):
+                score = scores[i, np.uint32(j)]
+                if score > floor:
+                    at = np.uint64(last)
+                    while at > 0 and best[row, at - one] < score:
+                        best[row, at], where[row, at] = best[row, at - one], where[row, at - one]
+                        at -= one
+                    best[row, at], where[row, at] = score, first + j
+                    floor = best[row, last]
 
 
 @kernel
-def _mix_scores(
+def mix_scores(
     K: np.ndarray,
     weights: np.ndarray,
     present: np.ndarray,
     anchor_index: np.ndarray,
     fusion: np.float32,
 ) -> None:
+    """Turn K into each view's scores, in place; see `fused_neighbours`."""
     n_views, n_rows, m = K.shape
     fused, shared = np.empty(m, np.float32), np.empty(m, np.float32)
     for i in range(n_rows):

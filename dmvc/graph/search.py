@@ -4,56 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from dmvc.errors import InputError
 from dmvc.graph.anchors import Anchors
 from dmvc.graph.lists import NeighbourLists
 from dmvc.graph.neighbours import TILE_ROWS, fused_neighbours, heat_neighbours, kth_cosine
 from dmvc.graph.similarity import cosines, log_distances, row_moments, standardise
-from dmvc.parameters import number, seed_of, whole
 from dmvc.preprocessing.prepared import PreparedViews
-from dmvc.runtime.engine import Engine, PartialSums, local_engine
+from dmvc.runtime.engine import Engine, PartialSums
 from dmvc.runtime.serialization import stored_as
 from dmvc.runtime.sources import ArraySource
 
 #: A symmetric graph gives a row more than k links. It keeps up to this many times k.
 _HEAT_SLOTS = 3
-
-
-def neighbor_graph(
-    prepared: PreparedViews,
-    n_neighbors: int = 15,
-    *,
-    n_wide_neighbors: int = 0,
-    fusion: float = 0.5,
-    random_state: Any = 0,
-) -> sparse.csr_array:
-    """Link each sample to its nearest others, by the views that they share.
-
-    Parameters
-    ----------
-    prepared : PreparedViews
-        From `dmvc.preprocess`, or from `dmvc.weigh_views`.
-    n_neighbors, n_wide_neighbors, fusion, random_state
-        As in `dmvc.TCGL`.
-
-    Returns
-    -------
-    scipy.sparse.csr_array of shape (n_samples, n_samples)
-        The mean of the views' graphs, by their weights. A row sums to 1, or is empty if its
-        sample has no view.
-    """
-    if not isinstance(prepared, PreparedViews):
-        raise InputError("neighbor_graph takes what dmvc.preprocess returns")
-    k, wide = whole("n_neighbors", n_neighbors, 1), whole("n_wide_neighbors", n_wide_neighbors, 0)
-    rows, n = prepared.shuffled_rows(seed_of(random_state)), len(prepared)
-    anchors = Anchors.of(prepared[rows], rows)
-    search = NeighbourSearch(anchors, "fused", k, max(k, wide), number("fusion", fusion, 0, 1))
-    anchor_index = np.full(n, -1, np.int32)
-    anchor_index[rows] = np.arange(len(rows))
-    lists = search.calibrated(local_engine()).find(prepared, anchor_index)
-    return lists.renumbered(rows).mean(n, prepared.view_weights)
 
 
 @stored_as("anchors kind k wide fusion binary statistics numbers")

@@ -9,7 +9,7 @@ from dmvc.data.matrices import Matrix, csr_parts, to_dense, transposed
 
 _SMALLEST_DEVIATION = 1e-5
 #: Keeps one view's near-duplicates from outvoting what the other views say.
-_FLOOR = 0.3
+FLOOR = 0.3
 
 
 def cosines(rows: Matrix, anchors_t: Matrix) -> np.ndarray:
@@ -87,7 +87,7 @@ def _add_sparse_product(left: tuple, right: tuple, product: np.ndarray) -> None:
 @kernel
 def _floored_distances(cosine: np.ndarray, distance: np.ndarray) -> None:
     for j in range(len(cosine)):
-        distance[j] = (1 - cosine[j] if cosine[j] < 1 else 0) + _FLOOR
+        distance[j] = (1 - cosine[j] if cosine[j] < 1 else 0) + FLOOR
 
 
 @kernel

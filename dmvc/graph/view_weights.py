@@ -66,9 +66,8 @@ def weigh_views(
         return prepared
     for v in damped:
         if (factor := flattening(sample.views[v][mask[:, v]])) > 1:
-            preparations[v] = replace(
-                preparations[v], flattening=factor * preparations[v].flattening
-            )
+            total = factor * preparations[v].flattening
+            preparations[v] = replace(preparations[v], flattening=total)
             views[v] = unit_rows(np.column_stack([views[v][:, :-1], factor * views[v][:, -1]]))
             sample.views[v] = views[v][rows[: len(sample)]]
     K, weights = mutual_similarities(sample.views, mask), np.ones(len(views))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dmvc.errors import DataWarning, InputError
-from dmvc.graph.search import neighbor_graph
+from dmvc.graph.stage import neighbor_graph
 from dmvc.graph.view_weights import weigh_views
 from dmvc.parameters import whole
 from dmvc.partition.cluster_count import weigh_candidates

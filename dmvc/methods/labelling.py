@@ -1,7 +1,6 @@
 """Label every row of an input, block by block."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,6 @@ from dmvc.runtime.engine import Engine, PartialSums
 from dmvc.runtime.sources import Among, ArraySource, Source
 from dmvc.runtime.stores import ArrayGroup, Field
 
-#: A long pass commits after this many blocks per slot.
-_BLOCKS_PER_COMMIT = 64
 _STORED, _NEW = 1, 2
 
 
@@ -46,7 +43,9 @@ def label_input(sample: FitSample, solution: Solution) -> ArrayGroup:
     else:
         first = solution.model.label(sample.anchors.as_samples(np.arange(1), sample.preprocessing))
     fields = {name: _field(rows) for name, rows in _arrays(first, 1).items()}
-    columns = None if solution.anchor_rows is None else np.argsort(np.argsort(solution.anchor_rows))
+    rows, columns = solution.anchor_rows, None
+    if rows is not None and (rows[1:] < rows[:-1]).any():
+        columns = np.argsort(np.argsort(rows))
     shared = (
         sample.preprocessing,
         solution.model,
@@ -54,12 +53,8 @@ def label_input(sample: FitSample, solution: Solution) -> ArrayGroup:
         columns,
         fields,
     )
-    group = engine.checkpoint("result", ArrayGroup, lambda: engine.new_group("result", n, fields))
-    step = group.block_rows * _BLOCKS_PER_COMMIT * engine.executor.slots()
-    for start in range(0, n, step):
-        rows = range(start, min(start + step, n))
-        work = partial(engine.run, "labelling", _label_block, shared, rows, reads, group)
-        engine.checkpoint(f"result-{rows.start}-{rows.stop}", dict, work)
+    group = engine.committed_group("result", n, fields)
+    engine.run_committed("labelling", _label_block, shared, reads, group)
     return group
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from dataclasses import field as dataclass_field
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -26,6 +26,8 @@ Progress: TypeAlias = Callable[[str, int, int], None]
 
 _TASKS_PER_SLOT = 12
 _MOST_BLOCKS_PER_TASK = 32
+#: A long pass commits after this many blocks per slot.
+_BLOCKS_PER_COMMIT = 64
 _T = TypeVar("_T")
 
 
@@ -73,6 +75,33 @@ class Engine:
         """Yield one field of a group to the driver, block by block."""
         for start in range(0, group.n_rows, group.block_rows):
             yield self.store.read_block(group, name, start)
+
+    def block_reader(self, group: ArrayGroup, name: str) -> Callable[[int], Matrix]:
+        """Return a function with which tasks read the block of a field that starts at a row."""
+        if self.executor.remote and not self.store.shared:
+            starts = range(0, group.n_rows, group.block_rows)
+            return dict(zip(starts, self.blocks(group, name), strict=True)).__getitem__
+        return partial(self.store.read_block, group, name)
+
+    def run_committed(
+        self, label: str, task: Task, shared: Any, reads: Mapping[str, Source], writes: ArrayGroup
+    ) -> PartialSums:
+        """Do what `run` does for all the rows of `writes`, in parts that a resumed run skips.
+
+        `writes` must be a `committed_group`.
+        """
+        step = writes.block_rows * _BLOCKS_PER_COMMIT * self.executor.slots()
+        total: PartialSums = {}
+        for start in range(0, writes.n_rows, step):
+            rows = range(start, min(start + step, writes.n_rows))
+            work = partial(self.run, label, task, shared, rows, reads, writes)
+            name = f"{writes.name.partition('@')[0]}-{rows.start}-{rows.stop}"
+            total = _joined(total, self.checkpoint(name, dict, work))
+        return total
+
+    def committed_group(self, name: str, n_rows: int, fields: dict[str, Field]) -> ArrayGroup:
+        """Return a new group, or the one that an earlier attempt began to fill."""
+        return self.checkpoint(name, ArrayGroup, partial(self.new_group, name, n_rows, fields))
 
     def run(
         self,

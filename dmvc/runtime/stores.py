@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
@@ -50,6 +51,9 @@ class Store(Protocol):
     def read_block(self, group: ArrayGroup, field: str, start: int) -> Matrix:
         """Read one field of the block that begins at row `start`."""
 
+    def read_runs(self, group: ArrayGroup, field: str, runs: np.ndarray) -> np.ndarray:
+        """Read and join runs ``(start, stop)`` of a dense field's rows, each within one block."""
+
     def drop(self, group: ArrayGroup, fields: list[str]) -> None:
         """Free these fields, if they still exist."""
 
@@ -87,6 +91,13 @@ class MemoryStore:
     def read_block(self, group: ArrayGroup, field: str, start: int) -> Matrix:
         """Return one field of one block."""
         return self._blocks[group.name, field][start]
+
+    def read_runs(self, group: ArrayGroup, field: str, runs: np.ndarray) -> np.ndarray:
+        """Return some runs of rows, joined."""
+        blocks, offsets = self._blocks[group.name, field], runs[:, 0] % group.block_rows
+        return np.concatenate(
+            [blocks[a - at][at : at + b - a] for (a, b), at in zip(runs, offsets, strict=True)]
+        )
 
     def drop(self, group: ArrayGroup, fields: list[str]) -> None:
         """Free these fields."""

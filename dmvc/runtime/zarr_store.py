@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 import zarr
+from fsspec.core import url_to_fs
 
 from dmvc.data.matrices import Matrix, csr_from_counts
 from dmvc.errors import RunError
@@ -44,6 +45,23 @@ class ZarrStore:
         entries = (start // group.block_rows, slice(0, int(counts.sum())))
         indices, values = (self._read(f"{path}/{part}", entries) for part in ("indices", "values"))
         return csr_from_counts(counts, indices, values, group.fields[field].row_shape[0])
+
+    def read_runs(self, group: ArrayGroup, field: str, runs: np.ndarray) -> np.ndarray:
+        """Read runs of rows as ranges of bytes, where zarr would read a whole chunk for each."""
+        about, (system, root) = group.fields[field], url_to_fs(f"{self.url}/{group.name}/{field}")
+        dtype = np.dtype(about.dtype).newbyteorder("<")
+        row_bytes = dtype.itemsize * int(np.prod(about.row_shape))
+        blocks, offsets = np.divmod(runs[:, 0], group.block_rows)
+        paths = [f"{root}/c/{block}" + "/0" * len(about.row_shape) for block in blocks]
+        starts, sizes = offsets * row_bytes, (runs[:, 1] - runs[:, 0]) * row_bytes
+        with store_errors(self.url):
+            parts = system.cat_ranges(paths, starts.tolist(), (starts + sizes).tolist())
+            for path, part, size in zip(paths, parts, sizes, strict=True):
+                if isinstance(part, Exception) and not isinstance(part, FileNotFoundError):
+                    raise part
+                if isinstance(part, Exception) or len(part) != size:
+                    raise RunError(f"the chunk {path} is gone or cut short: {_BROKEN}")
+        return np.frombuffer(b"".join(parts), dtype).reshape(-1, *about.row_shape)
 
     def drop(self, group: ArrayGroup, fields: list[str]) -> None:
         """Delete these fields."""

@@ -1,0 +1,168 @@
+"""An inverted index with two levels, which finds most of a sample's neighbours among very many.
+
+The indexed samples are sorted by their nearest cell, and a large cell is split into leaves. A
+search takes the nearest cells, then their nearest leaves, and scores those leaves' members as the
+exact search does. So its cost hardly grows with the number of samples.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmvc.data.matrices import csr_from_counts
+from dmvc.graph.cells import Cells
+from dmvc.graph.codes import standardise_products
+from dmvc.graph.lists import NeighbourLists
+from dmvc.graph.neighbours import ABSENT, keep_largest, mix_scores, weighted_lists
+from dmvc.runtime.serialization import stored_as
+
+_LEAF_ROWS = 128
+#: A sample is compared with about this many others.
+_CANDIDATES = 3072
+#: A search reads at most this many shards, those that its samples ask for most.
+_MOST_SHARDS = 64
+_TILE_CELLS = 2**16
+
+
+def probed_cells(n_rows: int, n_cells: int) -> int:
+    """Return how many cells a sample searches."""
+    return int(min(np.clip(_CANDIDATES * n_cells / n_rows, 12, 48), n_cells))
+
+
+@stored_as("k wide fusion view_weights")
+@dataclass(frozen=True)
+class LinkRule:
+    """The numbers of near neighbours and of all, and how views are mixed; see `fused_neighbours`."""
+
+    k: int
+    wide: int
+    fusion: float
+    view_weights: np.ndarray
+
+
+@stored_as("centroids cell sizes")
+@dataclass(frozen=True)
+class Leaves:
+    """Runs of the sorted samples: each one's centroid, its cell, and its length."""
+
+    centroids: np.ndarray
+    cell: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def split(
+        cls, cells: Cells, codes: np.ndarray, cell: np.ndarray
+    ) -> tuple["Leaves", np.ndarray]:
+        """Return the leaves of samples that are sorted by cell, and the order that sorts by leaf."""
+        space, leaf = cells.space, np.zeros(len(codes), np.int64)
+        points, edges = space.points(codes), np.flatnonzero(np.diff(cell, prepend=-1, append=-1))
+        for start, stop in zip(edges[:-1], edges[1:], strict=True):
+            leaf[start:stop] = start
+            if (count := round((stop - start) / _LEAF_ROWS)) > 1:
+                parts = Cells(space, space.k_means(points[start:stop], count, 2))
+                leaf[start:stop] += parts.nearest(points[start:stop], 1)[:, 0]
+        firsts, sizes = np.unique(leaf, return_counts=True)
+        leaves = cls(space.centroids(points, leaf), cell[firsts], sizes)
+        return leaves, np.argsort(leaf, kind="stable")
+
+    @classmethod
+    def stack(cls, parts: list["Leaves"]) -> "Leaves":
+        """Join the leaves of successive shards."""
+        return cls(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+
+
+@stored_as("cells leaves rule shard_rows")
+@dataclass(frozen=True)
+class Index:
+    """What finds neighbours among sorted codes, which lie in shards of `shard_rows`."""
+
+    cells: Cells
+    leaves: Leaves
+    rule: LinkRule
+    shard_rows: int
+
+    def search(
+        self, codes: np.ndarray, probes: np.ndarray, own: np.ndarray, shard: Callable
+    ) -> NeighbourLists:
+        """Return the neighbours of some samples, by their positions among the sorted codes.
+
+        Parameters
+        ----------
+        codes : int16 array (rows, width)
+        probes : int32 array (rows, count)
+            Each sample's nearest cells.
+        own : int32 array (rows,)
+            Each sample's own position, which it may not link to, or -1.
+        shard : callable
+            Returns the shard that starts at a position.
+        """
+        coder, rule = self.cells.space.coder, self.rule
+        values, statistics = coder.values(codes), coder.statistics(codes)
+        (n_views, n), columns = statistics.shape[1:], coder.columns
+        weights = np.ascontiguousarray((statistics[0].T > 0) * rule.view_weights)
+        # The list of view v and row i is row v n + i of `best`.
+        lists = np.where(statistics[0] > 0, np.arange(n_views * n).reshape(-1, n), -1).astype("i4")
+        best = np.full((n_views * n, rule.wide + 1), ABSENT)
+        where = np.zeros(best.shape, np.int32)
+        for first, members, asking in self._visits(codes, probes, shard):
+            others, of_others = coder.values(members), coder.statistics(members)
+            present = (of_others[0] > 0).astype(np.float32)
+            step = max(_TILE_CELLS // (n_views * len(members)), 32)
+            for start in range(0, len(asking), step):
+                tile = values.take(rows := asking[start : start + step], axis=0)
+                K = np.empty((n_views, len(rows), len(members)), np.float32)
+                for view, products in zip(columns, K, strict=True):
+                    np.matmul(tile[:, view], others[:, view].T, out=products)
+                standardise_products(K, rows, statistics, of_others)
+                itself = own[rows] - np.int32(first)
+                itself[itself >= len(members)] = -1
+                mix_scores(K, weights[rows], present, itself, np.float32(rule.fusion))
+                keep_largest(
+                    K.reshape(-1, len(members)), lists[:, rows].ravel(), first, best, where
+                )
+        return weighted_lists(best, where, n_views, (rule.k, rule.wide))
+
+    def _visits(
+        self, codes: np.ndarray, probes: np.ndarray, shard: Callable
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yield each leaf that is searched: its first position, its codes, and who searches it."""
+        sizes, held = self.leaves.sizes, -1
+        firsts = np.cumsum(sizes) - sizes
+        for leaf, asking in _askers(self._nearest_leaves(codes, probes, firsts), len(sizes)):
+            at = (first := int(firsts[leaf])) % self.shard_rows
+            if first - at != held:
+                members = shard(held := first - at)
+            yield first, members[at : at + sizes[leaf]], asking
+
+    def _nearest_leaves(
+        self, codes: np.ndarray, probes: np.ndarray, firsts: np.ndarray
+    ) -> np.ndarray:
+        space, leaves, shards = self.cells.space, self.leaves, firsts // self.shard_rows
+        edges = np.searchsorted(leaves.cell, np.arange(len(self.cells) + 1))
+        asked = np.bincount(probes.ravel(), minlength=len(self.cells)).astype(float)
+        asked += probes.size * np.bincount(probes[:, 0], minlength=len(self.cells))
+        wanted = np.zeros(shards[-1] + 1, bool)
+        wanted[
+            np.argsort(-np.bincount(shards, asked[leaves.cell]), kind="stable")[:_MOST_SHARDS]
+        ] = 1
+        count = int(np.clip(_CANDIDATES / leaves.sizes.mean(), _CANDIDATES // _LEAF_ROWS, 48))
+        best, where = np.full((len(codes), count), ABSENT), np.full((len(codes), count), -1, "i4")
+        points = space.points(codes)
+        for cell, asking in _askers(probes, len(self.cells)):
+            own = slice(edges[cell], edges[cell + 1])
+            if (within := wanted[shards[own]]).any():
+                scores = points.take(asking, axis=0) @ space.targets(leaves.centroids[own]).T
+                scores[:, ~within] = ABSENT
+                keep_largest(scores, asking, int(own.start), best, where)
+        return where
+
+
+def _askers(choices: np.ndarray, count: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each number that some row has chosen, in order, with those rows. -1 is no choice."""
+    made = choices >= 0
+    ones = np.ones(made.sum(), np.int8)
+    by_choice = csr_from_counts(made.sum(axis=1), choices[made], ones, count).tocsc()
+    edges, rows = by_choice.indptr, by_choice.indices.astype(np.int32, copy=False)
+    for choice in np.flatnonzero(np.diff(edges)):
+        yield choice, rows[edges[choice] : edges[choice + 1]]

@@ -1,0 +1,75 @@
+"""The neighbour graph as a stage of its own, for samples that are in memory."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.data.matrices import renumber_columns, spread_rows
+from dmvc.errors import InputError
+from dmvc.graph.anchors import Anchors
+from dmvc.graph.codes import Coder
+from dmvc.graph.index import LinkRule
+from dmvc.graph.sample_graph import MOST_EXACT_ROWS, cell_count, exact_graph, indexed_graph
+from dmvc.graph.search import NeighbourSearch
+from dmvc.parameters import choice, number, seed_of, whole
+from dmvc.preprocessing.prepared import PreparedViews
+from dmvc.runtime.engine import local_engine
+from dmvc.runtime.sources import ArraySource
+
+SEARCHES = ("auto", "exact", "index")
+_LEARNING_ROWS = 8192
+
+
+def neighbor_graph(
+    prepared: PreparedViews,
+    n_neighbors: int = 15,
+    *,
+    n_wide_neighbors: int = 0,
+    fusion: float = 0.5,
+    search: str = "auto",
+    random_state: Any = 0,
+) -> sparse.csr_array:
+    """Link each sample to its nearest others, by the views that they share.
+
+    Parameters
+    ----------
+    prepared : PreparedViews
+        From `dmvc.preprocess`, or from `dmvc.weigh_views`.
+    n_neighbors, n_wide_neighbors, fusion, search, random_state
+        As in `dmvc.GraphClustering`.
+
+    Returns
+    -------
+    scipy.sparse.csr_array of shape (n_samples, n_samples)
+        The mean of the views' graphs, by their weights. A row sums to 1, or is empty if its
+        sample has no view.
+    """
+    if not isinstance(prepared, PreparedViews):
+        raise InputError("neighbor_graph takes what dmvc.preprocess returns")
+    k, wide = whole("n_neighbors", n_neighbors, 1), whole("n_wide_neighbors", n_wide_neighbors, 0)
+    wide, fusion, seed = max(k, wide), number("fusion", fusion, 0, 1), seed_of(random_state)
+    rows, engine = prepared.shuffled_rows(seed), local_engine()
+    samples, order = prepared[rows], np.arange(len(rows))
+    automatic = choice("search", search, SEARCHES) == "auto"
+    if search == "exact" or (automatic and len(rows) <= MOST_EXACT_ROWS):
+        exact = NeighbourSearch(Anchors.of(samples, rows), "fused", k, wide, fusion)
+        graph = exact_graph(engine, exact.calibrated(engine), prepared.preprocessing, order)
+    else:
+        coder, rule = (
+            Coder.learn(samples[:_LEARNING_ROWS], seed),
+            LinkRule(k, wide, fusion, prepared.view_weights),
+        )
+        graph = indexed_graph(
+            engine,
+            lambda some: ArraySource(samples[some]),
+            order,
+            coder,
+            rule,
+            cell_count(len(rows), 1),
+            seed,
+        )
+    rows = rows[graph.rows]
+    S = spread_rows(graph.load(engine)[np.argsort(rows)], prepared.mask.any(axis=1))
+    S.resize((len(prepared), len(prepared)))
+    return renumber_columns(S, rows)
