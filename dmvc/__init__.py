@@ -10,6 +10,7 @@ _HOMES = {
     "CISCAL": "dmvc.methods.ciscal.estimator",
     "DataWarning": "dmvc.errors",
     "Dataset": "dmvc.data.dataset",
+    "GraphClustering": "dmvc.methods.graph.estimator",
     "InputError": "dmvc.errors",
     "ResourceError": "dmvc.errors",
     "RunError": "dmvc.errors",
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from dmvc.methods.base import MultiViewClustering as MultiViewClustering
     from dmvc.methods.ciscal.estimator import CISCAL as CISCAL
     from dmvc.methods.contract import Solution as Solution
+    from dmvc.methods.graph.estimator import GraphClustering as GraphClustering
     from dmvc.methods.saving import load_model as load_model
     from dmvc.methods.tcgl.estimator import TCGL as TCGL
     from dmvc.partition.assignment import Labelling as Labelling

@@ -105,6 +105,8 @@ def refit(
         store=None,
         resume=False,
     )
+    if getattr(again, "resolution", None):
+        again.set_params(resolution=None)  # a part of the samples is cut into as many clusters
     if data.mask.any(axis=1).sum() < model.n_clusters_:
         return None
     with warnings.catch_warnings():

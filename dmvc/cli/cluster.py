@@ -35,24 +35,31 @@ _CANDIDATE = "{n_clusters:10}{score:7.2f}{separation:12.2f}{modularity:12.2f}{ei
 
 def cluster(
     inputs: Inputs,
-    clusters: Annotated[
-        str,
-        typer.Option(
-            "-k",
-            "--clusters",
-            metavar="K",
-            help="The number of clusters; or auto, or a range such as 2-8, to choose it.",
-        ),
-    ],
     out: Annotated[str, typer.Option("-o", "--out", help="The folder or URL for the results.")],
     preparing: PreparingOptions,
     reading: InputOptions,
     known: SheetOptions,
     explaining: ExplainOptions,
     placement: Placement,
+    clusters: Annotated[
+        str | None,
+        typer.Option(
+            "-k",
+            "--clusters",
+            metavar="K",
+            help="The number of clusters; or auto, or a range such as 2-8, to choose it.",
+        ),
+    ] = None,
     method: Annotated[
-        str, typer.Option(help="tcgl or ciscal, either with -paper, or module:Class.")
+        str,
+        typer.Option(
+            help="tcgl; graph, for large data; ciscal; tcgl-paper; ciscal-paper; or module:Class."
+        ),
     ] = "tcgl",
+    resolution: Annotated[
+        float | None,
+        typer.Option(help="With --method graph, in place of -k. Higher gives more clusters."),
+    ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="A parameter of the method. Repeatable."),
@@ -81,8 +88,10 @@ def cluster(
 
     if labels_only and explaining != ExplainOptions():
         raise InputError("--no-explanation rules out --report, --resamples, --markers and survival")
-    flags = {"n_clusters": _n_clusters(clusters), "random_state": seed}
-    given = flags | preparing.parameters()
+    if clusters is None and resolution is None and "resolution" not in parse_settings(settings):
+        raise InputError("give the number of clusters with -k, or -k auto to have it chosen")
+    given = {"n_clusters": _n_clusters(clusters), "random_state": seed} | preparing.parameters()
+    given |= {} if resolution is None else {"resolution": resolution}
     model = make_estimator(method, **given | parse_settings(settings))
     if labels_format not in ("csv", "parquet"):
         raise InputError(f"--labels-format is csv or parquet, not {labels_format!r}")
@@ -241,8 +250,8 @@ def _finished(
     return finished
 
 
-def _n_clusters(text: str) -> Any:
-    if text.lower() == "auto":
+def _n_clusters(text: str | None) -> Any:
+    if text is None or text.lower() == "auto":
         return "auto"
     if span := re.fullmatch(r"([0-9]{1,9})(?:-|\.\.|:)([0-9]{1,9})", text):
         return range(int(span[1]), int(span[2]) + 1)

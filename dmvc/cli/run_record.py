@@ -4,8 +4,11 @@ from importlib.metadata import version
 from platform import python_version
 from typing import Any
 
+import numpy as np
+
 from dmvc import __version__
 from dmvc.methods.base import MultiViewClustering
+from dmvc.methods.registry import method_name
 from dmvc.parameters import plain
 
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
@@ -17,19 +20,20 @@ def run_record(model: MultiViewClustering, about: dict[str, Any]) -> dict[str, A
         model.view_names_, model.mask_.T, model.preprocess_, model.view_weights_, strict=True
     )
     record = {
-        "method": type(model).__name__.lower(),
+        "method": method_name(type(model)).rpartition(":")[2].lower(),
         "parameters": model.result_parameters(),
         "versions": {"dmvc": __version__, "python": python_version()}
         | {name: version(name) for name in _LIBRARIES},
         "n_samples": len(model.labels_),
         "n_clusters": model.n_clusters_,
+        "resolution": getattr(model, "resolution_", None),
         "candidates": model.candidates_,
         "n_anchors": len(model.anchor_indices_),
         "views": [
             {"name": name, "n_observed": present.sum(), "preprocess": kind, "weight": weight}
             for name, present, kind, weight in views
         ],
-        "cluster_sizes": [(model.labels_ == k).sum() for k in range(model.labels_.max() + 1)],
+        "cluster_sizes": np.bincount(model.labels_ + 1)[1:],
         "n_iter": model.n_iter_,
         "converged": model.converged_,
         "history": model.history_,

@@ -8,6 +8,7 @@ from scipy import sparse
 from dmvc.data.matrices import Matrix, transposed
 from dmvc.errors import InputError
 from dmvc.graph.similarity import cosines, log_distances
+from dmvc.preprocessing.hashing import place_of
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
 from dmvc.runtime.serialization import stored_as
 
@@ -48,9 +49,7 @@ class Anchors:
 
     def index_of(self, hashes: np.ndarray) -> np.ndarray:
         """Return the anchor that each row is a copy of, or -1."""
-        order = np.argsort(self.hashes, kind="stable")
-        nearest = order[np.searchsorted(self.hashes[order], hashes) % len(order)]
-        return np.where(self.hashes[nearest] == hashes, nearest, -1).astype(np.int32)
+        return place_of(hashes, self.hashes)
 
 
 def choose_anchors(

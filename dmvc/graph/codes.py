@@ -50,6 +50,11 @@ class Coder:
         rows = np.argsort(~early.any(axis=1), kind="stable")[:REFERENCE_ROWS]
         return replace(coder, reference=coder.encode(sample[rows]))
 
+    @staticmethod
+    def projects(widths: list[int]) -> bool:
+        """Tell whether any view of these widths is projected."""
+        return max(widths) > WIDEST_CODE
+
     @property
     def width(self) -> int:
         """The length of a code."""

@@ -7,6 +7,7 @@ exact search does. So its cost hardly grows with the number of samples.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from dmvc.graph.cells import Cells
 from dmvc.graph.codes import standardise_products
 from dmvc.graph.lists import NeighbourLists
 from dmvc.graph.neighbours import ABSENT, keep_largest, mix_scores, weighted_lists
+from dmvc.preprocessing.hashing import place_of
+from dmvc.preprocessing.prepared import PreparedViews
 from dmvc.runtime.serialization import stored_as
 
 _LEAF_ROWS = 128
@@ -33,7 +36,7 @@ def probed_cells(n_rows: int, n_cells: int) -> int:
 @stored_as("k wide fusion view_weights")
 @dataclass(frozen=True)
 class LinkRule:
-    """The numbers of near neighbours and of all, and how views are mixed; see `fused_neighbours`."""
+    """How many neighbours are near, how many in all, and how views mix; see `fused_neighbours`."""
 
     k: int
     wide: int
@@ -54,10 +57,10 @@ class Leaves:
     def split(
         cls, cells: Cells, codes: np.ndarray, cell: np.ndarray
     ) -> tuple["Leaves", np.ndarray]:
-        """Return the leaves of samples that are sorted by cell, and the order that sorts by leaf."""
+        """Return the leaves of samples that are sorted by cell, and their order by leaf."""
         space, leaf = cells.space, np.zeros(len(codes), np.int64)
         points, edges = space.points(codes), np.flatnonzero(np.diff(cell, prepend=-1, append=-1))
-        for start, stop in zip(edges[:-1], edges[1:], strict=True):
+        for start, stop in pairwise(edges):
             leaf[start:stop] = start
             if (count := round((stop - start) / _LEAF_ROWS)) > 1:
                 parts = Cells(space, space.k_means(points[start:stop], count, 2))
@@ -158,11 +161,28 @@ class Index:
         return where
 
 
+@stored_as("index codes hashes")
+@dataclass(frozen=True)
+class IndexedSamples:
+    """Samples in memory with their index, as one shard."""
+
+    index: Index
+    codes: np.ndarray
+    hashes: np.ndarray
+
+    def find_new(self, samples: PreparedViews) -> tuple[NeighbourLists, np.ndarray]:
+        """Return the neighbours of any samples, and the one here that each is a copy of, or -1."""
+        cells, own = self.index.cells, place_of(samples.hashes, self.hashes)
+        codes = cells.space.coder.encode(samples)
+        probes = cells.nearest(cells.space.points(codes), probed_cells(len(self.codes), len(cells)))
+        return self.index.search(codes, probes, own, lambda _: self.codes), own
+
+
 def _askers(choices: np.ndarray, count: int) -> Iterator[tuple[int, np.ndarray]]:
     """Yield each number that some row has chosen, in order, with those rows. -1 is no choice."""
     made = choices >= 0
     ones = np.ones(made.sum(), np.int8)
     by_choice = csr_from_counts(made.sum(axis=1), choices[made], ones, count).tocsc()
     edges, rows = by_choice.indptr, by_choice.indices.astype(np.int32, copy=False)
-    for choice in np.flatnonzero(np.diff(edges)):
+    for choice in np.flatnonzero(np.diff(edges)).tolist():
         yield choice, rows[edges[choice] : edges[choice + 1]]

@@ -45,7 +45,7 @@ class SampleGraph:
 
     def source(self, engine: Engine) -> Source:
         """Return the source of its rows, as sparse matrices."""
-        fields = [engine.field(self.group, name) for name in ("indices", "weights")]
+        fields: list[Source] = [engine.field(self.group, name) for name in ("indices", "weights")]
         return Combined(partial(unpadded, width=len(self.rows)), fields)
 
     def load(self, engine: Engine) -> sparse.csr_array:
@@ -90,7 +90,7 @@ def exact_graph(
 
 
 def shard_rows(n_rows: int, code_bytes: int) -> int:
-    """Return the rows per shard. They follow from the data alone, since the graph depends on them."""
+    """Return the rows per shard. The graph depends on them, so the memory budget may not."""
     most = int(np.clip(_SHARD_BYTES // code_bytes, 2048, 16384))
     return -(-n_rows // -(-n_rows // most))
 

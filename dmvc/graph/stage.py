@@ -70,6 +70,6 @@ def neighbor_graph(
             seed,
         )
     rows = rows[graph.rows]
-    S = spread_rows(graph.load(engine)[np.argsort(rows)], prepared.mask.any(axis=1))
+    S = spread_rows(graph.load(engine)[np.argsort(rows)], prepared.mask.sum(axis=1) > 0)
     S.resize((len(prepared), len(prepared)))
     return renumber_columns(S, rows)

@@ -63,6 +63,11 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
     resume: bool = False
     n_threads: int | None = None
 
+    @property
+    def finds_n_clusters(self) -> bool:
+        """Whether `solve` itself decides on the number of clusters."""
+        return False
+
     def solve(self, sample: FitSample) -> Solution:
         """Learn a model from the prepared and weighted rows. Every method implements this."""
         raise NotImplementedError
@@ -180,6 +185,28 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         labels = spread_rows(self.predictor.cluster_numbers[found[0]] + 1, usable) - 1
         confidence = spread_rows(found[1].astype(np.float32), usable)
         return (labels, confidence) if return_confidence else labels
+
+    def transform(
+        self, X: Any, *, mask: Any = None, progress: Progress | None = None
+    ) -> np.ndarray:
+        """Place new samples, each by itself, in the space of ``embedding_``.
+
+        Parameters
+        ----------
+        X, mask, progress
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_dimensions)
+            Zeros for a sample with no view.
+        """
+        usable, found = self._label(X, mask, progress, "embedding")
+        return spread_rows(found[0], usable)
+
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> np.ndarray:
+        """Fit, and return ``embedding_``."""
+        return vars(self.fit(X, **options))["embedding_"]
 
     def novelty(self, X: Any, *, mask: Any = None, progress: Progress | None = None) -> np.ndarray:
         """Score how unlike the fitted samples each new one is, which confidence does not show.

@@ -43,6 +43,10 @@ class Solution:
         A record per iteration.
     converged : bool
         False if an iteration cap stopped the solver.
+    n_clusters : int, optional
+        The number that a method with ``finds_n_clusters`` has found.
+    attributes : dict
+        More fitted attributes, by names that end in "_".
     """
 
     model: Model
@@ -52,3 +56,5 @@ class Solution:
     view_weights: np.ndarray | None = None
     history: list[dict] = field(default_factory=list)
     converged: bool = True
+    n_clusters: int | None = None
+    attributes: dict = field(default_factory=dict)

@@ -44,7 +44,7 @@ def run_fit(
         if engine.checkpoints:
             engine.checkpoints.bind_data(digest)
         candidates: list[dict] = []
-        if choosing.is_chosen(method.n_clusters):
+        if choosing.is_chosen(method.n_clusters) and not method.finds_n_clusters:
             gather = partial(choosing.gather_evidence, method, resources, engine, scan, sampling)
             candidates = engine.checkpoint("candidates", list, gather)
             best = choosing.best_candidate(candidates, method.n_clusters)
@@ -54,6 +54,8 @@ def run_fit(
         diagnostics.warn_about_parameters(method, sample.shape)
         diagnostics.warn_about_rows(sample, data.ids)
         solution = method.solve(sample)  # build the graph, refine it, partition it
+        if solution.n_clusters:
+            sample = replace(sample, shape=replace(sample.shape, n_clusters=solution.n_clusters))
         fitted = _per_sample(sample, solution) | _of_the_fit(sample, solution, scan)
         numbers = _numbers_by_size(fitted["labels_"], sample)
         fitted["labels_"] = numbers[fitted["labels_"]]
@@ -134,7 +136,7 @@ def _of_the_fit(sample: FitSample, solution: Solution, scan: InputScan) -> dict[
         "history_": solution.history,
         "n_iter_": len(solution.history),
         "converged_": bool(solution.converged),
-    }
+    } | solution.attributes
 
 
 def _numbers_by_size(labels: np.ndarray, sample: FitSample) -> np.ndarray:

@@ -96,6 +96,8 @@ def _label_new(
 ) -> tuple[dict, PartialSums]:
     preprocessing, model, names = shared
     arrays = _arrays(model.label(preprocessing.apply(raw)), len(raw.mask))
+    if lacking := [name for name in names if name not in arrays]:
+        raise InputError(f"this method gives samples no {lacking[0]}")
     return {}, {name: [arrays[name]] for name in names}
 
 

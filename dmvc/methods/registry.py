@@ -11,8 +11,8 @@ from dmvc.errors import InputError
 if TYPE_CHECKING:
     from dmvc.methods.base import MultiViewClustering
 
-_CLASSES = {"tcgl": "dmvc:TCGL", "ciscal": "dmvc:CISCAL"}
-METHODS = tuple(f"{name}{form}" for name in _CLASSES for form in ("", "-paper"))
+_CLASSES = {"tcgl": "dmvc:TCGL", "ciscal": "dmvc:CISCAL", "graph": "dmvc:GraphClustering"}
+METHODS = ("tcgl", "tcgl-paper", "ciscal", "ciscal-paper", "graph")
 #: Classes are named here and not imported, since they in turn use this module to save themselves.
 _BASE = "dmvc:MultiViewClustering"
 #: An installed package lists its methods' classes under this group of entry points.

@@ -26,6 +26,13 @@ def seeded_priority(hashes: np.ndarray, seed: int) -> np.ndarray:
     return _mix(hashes ^ np.random.SeedSequence(seed).generate_state(1, np.uint64))
 
 
+def place_of(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return the first place of each hash among the known ones, or -1."""
+    order = np.argsort(known, kind="stable")
+    nearest = order[np.searchsorted(known[order], hashes) % len(order)]
+    return np.where(known[nearest] == hashes, nearest, -1).astype(np.int32)
+
+
 def _cells(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
     values = values.astype(np.float64)
     values[np.isnan(values)] = np.nan  # one of its many bit patterns

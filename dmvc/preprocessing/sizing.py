@@ -1,6 +1,6 @@
 """The sizes that follow from the data's shape, and the memory that every method needs for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dmvc.data.views import View, is_sparse, row_bytes
 from dmvc.preprocessing.preparation import CENTRED, REDUCED, WIDEST_CENTRED
@@ -39,7 +39,7 @@ class Sampling:
     learn_metric: bool = True
 
 
-@stored_as("n_input n m n_views n_clusters raw_bytes prepared_bytes")
+@stored_as("n_input n m n_views n_clusters raw_bytes prepared_bytes widths")
 @dataclass(frozen=True)
 class Shape:
     """A run's sizes."""
@@ -54,6 +54,8 @@ class Shape:
     #: Bytes of one sample's views as they are read, and once they are prepared.
     raw_bytes: int
     prepared_bytes: int
+    #: The most columns that each prepared view has.
+    widths: list[int] = field(default_factory=list)
 
     @property
     def subsample_rows(self) -> int:
@@ -127,13 +129,16 @@ def shape_of(views: list[View], sampling: Sampling, n_distinct: int | None = Non
             views, sampling.preparations, sampling.max_features, strict=True
         )
     )
-    return Shape(
-        n_input, n, m, len(views), sampling.n_clusters, sum(map(row_bytes, views)), prepared
-    )
+    raw, widths = sum(map(row_bytes, views)), list(map(_width, views, sampling.max_features))
+    return Shape(n_input, n, m, len(views), sampling.n_clusters, raw, prepared, widths)
+
+
+def _width(view: View, max_features: int | None) -> int:
+    return min(view.shape[1], max_features or view.shape[1]) + 1
 
 
 def _prepared_bytes(view: View, kind: str, max_features: int | None) -> int:
-    width = min(view.shape[1], max_features or view.shape[1]) + 1
+    width = _width(view, max_features)
     # What "auto" picks is not known yet, and naming its pick must not change the sample's size.
     kind = "auto" if kind in REDUCED else kind
     if not is_sparse(view) or kind in CENTRED or (kind == "auto" and width <= WIDEST_CENTRED):

@@ -146,15 +146,16 @@ class Engine:
         work = _Work(task, shared, None if returned else self.store, writes) if writes else None
         work = work or _Work(task, shared, None, None)
         total: PartialSums = {}
-        self._report(label, 0, len(firsts))
+        self.report(label, 0, len(firsts))
         for done, (sums, unwritten) in enumerate(self.executor.map(label, _run, work, jobs), 1):
             for start, arrays in unwritten:
                 self.store.write(writes, start, arrays)  # type: ignore[arg-type]
             total = _joined(total, sums)
-            self._report(label, done, len(firsts))
+            self.report(label, done, len(firsts))
         return total
 
-    def _report(self, label: str, done: int, total: int) -> None:
+    def report(self, label: str, done: int, total: int) -> None:
+        """Show how far a stage has come."""
         if self.progress:
             self.progress(label, done, total)
 

@@ -1,0 +1,1 @@
+"""Graph clustering: Leiden on a graph between all samples."""

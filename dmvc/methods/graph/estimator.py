@@ -1,0 +1,150 @@
+"""The GraphClustering estimator."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+
+from dmvc.data.dataset import Dataset
+from dmvc.errors import InputError
+from dmvc.graph.sample import FitSample
+from dmvc.graph.sample_graph import MOST_EXACT_ROWS
+from dmvc.graph.stage import SEARCHES
+from dmvc.methods.base import MultiViewClustering
+from dmvc.methods.contract import Solution
+from dmvc.methods.graph.model import GraphModel
+from dmvc.methods.graph.settings import Settings, default_neighbours, needs
+from dmvc.methods.graph.solver import solve
+from dmvc.parameters import choice, number, whole
+from dmvc.preprocessing.sizing import Sampling, Shape
+from dmvc.runtime.planning import Needs
+
+#: With no number of clusters given, the views are weighed as if there were this many.
+_USUAL_CLUSTERS = 8
+#: With an index, this many samples show later what is unlike the fit.
+_ANCHORS = 1024
+#: An index needs a few cells.
+_FEWEST_INDEXED_ROWS = 64
+
+
+@dataclass(eq=False, repr=False)
+class GraphClustering(MultiViewClustering):
+    """Leiden clustering of a neighbour graph between all samples, with missing views.
+
+    Use it for large data, rare groups and many clusters. Every sample is in the graph, and time
+    and disk grow about linearly with their number.
+
+    Parameters
+    ----------
+    n_clusters : int, "auto" or list of int
+        The number of clusters, up to 100,000. "auto" leaves it to `resolution`, and without one
+        chooses that from the graph. A list or range chooses among its numbers, as TCGL does.
+    resolution : float, optional
+        Leiden's resolution, in place of a number of clusters. A higher one gives more clusters.
+    n_neighbors : int or "auto"
+        Near neighbours per sample and view. "auto" is the mean size of a cluster, kept between
+        6 and 15, or 20 up to 5,000 samples.
+    n_wide_neighbors : int or "auto"
+        Half of a sample's weight is spread over this many neighbours. "auto" is up to 60, as in
+        TCGL. Past 5,000 samples, or if `n_neighbors` is a number, it is 0, for none.
+    search : {"auto", "exact", "index"}
+        Compare every pair of samples, or search an index. "auto" is exact up to 5,000 samples.
+    max_fit_rows : int or None
+        By default every sample is in the graph.
+    fusion, weigh_views, learn_metric, preprocess, max_features, safeguards, random_state
+        As in `dmvc.TCGL`.
+    executor, memory, store, resume, n_threads
+        As in `dmvc.TCGL`.
+    n_anchors, min_anchor_views
+        They have no effect, since every sample can be a neighbour.
+
+    Attributes
+    ----------
+    labels_ : ndarray of shape (n_samples,)
+        Clusters, numbered by falling size; -1 for a sample with no view.
+    n_clusters_ : int
+    resolution_ : float or None
+        As given or as chosen. None if a number of clusters was given.
+    confidence_ : ndarray of shape (n_samples,)
+        The share of a sample's links that stay in its cluster, less the largest share that goes
+        to one other; at least 0.
+    embedding_ : ndarray of shape (n_samples, at most 32)
+        Unit vectors from the graph's leading eigenvectors, for maps. They do not decide the labels.
+    affinity_ : scipy.sparse.csr_array of shape (n_samples, n_samples)
+        Row i has the neighbours of sample i, and sums to 1. Like `embedding_`, it is
+        memory-mapped from a temporary file if it does not fit the budget.
+    view_weights_, mask_, view_names_, preprocess_, checks_
+        As in `dmvc.TCGL`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dmvc import GraphClustering
+    >>> random = np.random.default_rng(0)
+    >>> group = np.repeat([0, 1], [60, 40])
+    >>> views = [random.normal(size=(100, 5)) + 4 * group[:, None] for _ in range(2)]
+    >>> views[1][::4] = np.nan
+    >>> bool((GraphClustering(n_clusters=2).fit_predict(views) == group).all())
+    True
+    """
+
+    model_type = GraphModel
+    most_clusters = 100_000
+
+    n_clusters: int | str | Sequence[int] = "auto"
+    _: KW_ONLY
+    max_fit_rows: int | None = None
+    resolution: float | None = None
+    n_neighbors: int | str = "auto"
+    n_wide_neighbors: int | str = "auto"
+    search: str = "auto"
+    fusion: float = 0.5
+    weigh_views: bool = True
+    learn_metric: bool = True
+
+    @property
+    def finds_n_clusters(self) -> bool:
+        """Whether the graph decides on the number of clusters."""
+        given = self.n_clusters
+        return given is None or (isinstance(given, str) and given == "auto")
+
+    def sampling(self, data: Dataset, chosen: int | None = None) -> Sampling:
+        """Make every sample an anchor for the exact search, and a few for the index."""
+        if self.finds_n_clusters:
+            chosen = min(_USUAL_CLUSTERS, data.n_samples)
+        search = choice("search", self.search, SEARCHES)
+        return replace(
+            super().sampling(data, chosen),
+            n_anchors=None if search == "exact" else _ANCHORS,
+            all_up_to=MOST_EXACT_ROWS if search == "auto" else 0,
+            min_anchor_views=1,
+            weigh_views=choice("weigh_views", self.weigh_views, (True, False)),
+            learn_metric=choice("learn_metric", self.learn_metric, (True, False)),
+        )
+
+    def needs(self, shape: Shape) -> Needs:
+        """Check the parameters, and predict the bytes of a fit."""
+        return needs(shape, self.settings(shape))
+
+    def ignored_parameters(self, shape: Shape) -> dict[str, str]:
+        """Return the shared parameters about anchors."""
+        reason = "in graph clustering, where every sample can be a neighbour"
+        return dict.fromkeys(("n_anchors", "min_anchor_views"), reason)
+
+    def solve(self, sample: FitSample) -> Solution:
+        """Link the samples, and partition their graph."""
+        return solve(sample, self.settings(sample.shape))
+
+    def settings(self, shape: Shape) -> Settings:
+        """Return the checked parameters, with "auto" filled in."""
+        c, n, resolution = None if self.finds_n_clusters else shape.n_clusters, shape.n, None
+        if self.resolution is not None:
+            resolution = number("resolution", self.resolution, 1e-6, self.most_clusters)
+        if c and resolution:
+            raise InputError("give n_clusters or resolution, not both: one decides the other")
+        k, wide = default_neighbours(n, c, n <= MOST_EXACT_ROWS)
+        if (given := whole("n_neighbors", self.n_neighbors, 1, ("auto",))) != "auto":
+            k, wide = given, 0
+        if (given := whole("n_wide_neighbors", self.n_wide_neighbors, 0, ("auto",))) != "auto":
+            wide = given
+        k, wide = (max(min(count, n - 1), 1) for count in (k, max(k, wide)))
+        exact = shape.m == n and (self.search != "index" or n < _FEWEST_INDEXED_ROWS)
+        return Settings(c, resolution, k, wide, number("fusion", self.fusion, 0, 1), exact)

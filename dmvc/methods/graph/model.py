@@ -1,0 +1,68 @@
+"""What graph clustering keeps of a fit, and how that labels any one sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.data.matrices import unit_rows
+from dmvc.graph.index import IndexedSamples
+from dmvc.graph.sample_graph import padded, unpadded
+from dmvc.graph.search import NeighbourSearch
+from dmvc.partition.assignment import Labelling
+from dmvc.partition.voting import vote
+from dmvc.preprocessing.prepared import PreparedViews
+from dmvc.runtime.serialization import stored_as
+
+
+@stored_as("hashes labels confidence")
+@dataclass(frozen=True)
+class FittedLabels:
+    """The label and confidence of every fitted sample, by the ascending hash of its values."""
+
+    hashes: np.ndarray
+    labels: np.ndarray
+    confidence: np.ndarray
+
+    def find(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return which of these samples were fitted, and their places here."""
+        places = np.searchsorted(self.hashes, hashes) % len(self.hashes)
+        return (known := self.hashes[places] == hashes), places[known]
+
+
+@stored_as("exact indexed rows n_input labels embedding fitted")
+@dataclass(frozen=True)
+class GraphModel:
+    """Reference samples that vote for a new sample's cluster: all of a small fit, or a part."""
+
+    #: One of these two finds a sample's neighbours among them.
+    exact: NeighbourSearch | None
+    indexed: IndexedSamples | None
+    #: Their rows in the input, of `n_input`, their labels and their embedding.
+    rows: np.ndarray
+    n_input: int
+    labels: np.ndarray
+    embedding: np.ndarray
+    fitted: FittedLabels
+
+    def label(self, samples: PreparedViews) -> Labelling:
+        """Let each sample's neighbours vote. A fitted sample keeps the result of its fit."""
+        search = self.exact or self.indexed
+        assert search is not None
+        lists, own = search.find_new(samples)
+        S = unpadded(**padded(lists, samples.view_weights, m := len(self.rows)), width=m)
+        labels, confidence = vote(S, self.labels)
+        known, places = self.fitted.find(samples.hashes)
+        labels[known], confidence[known] = (
+            self.fitted.labels[places],
+            self.fitted.confidence[places],
+        )
+        F = unit_rows(S @ self.embedding)
+        F[own >= 0] = self.embedding[own[own >= 0]]
+        return Labelling(labels.clip(0), confidence, F, renumbered(S, self.rows, self.n_input))
+
+
+def renumbered(S: sparse.csr_array, rows: np.ndarray, n_input: int) -> sparse.csr_array:
+    """Return links to positions as links to the input's rows."""
+    parts = (S.data, rows[S.indices].astype(np.int32), S.indptr)
+    return sparse.csr_array(parts, (S.shape[0], n_input)).sorted_indices()

@@ -1,0 +1,108 @@
+"""Shrink a stored graph, on the workers, to one between groups that the driver can hold."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.data.matrices import csr_from_counts
+from dmvc.data.views import stack_rows
+from dmvc.graph.sample_graph import SampleGraph
+from dmvc.partition.normalised_cut import contract, move_nodes
+from dmvc.runtime.engine import Engine, PartialSums
+from dmvc.runtime.sources import ArraySource
+
+#: Up to this many samples, the graph is partitioned as it is.
+MOST_WHOLE_ROWS = 20_000
+#: The links that a group keeps, at most twice over.
+GROUP_LINKS = 48
+_FEWEST_GROUPS, _GROUPS_PER_CLUSTER, _FEWEST_MEMBERS = 20_000, 8, 8
+_FIRST_TAU, _LEVELS = 8.0, 8
+
+
+@dataclass(frozen=True)
+class CoarseGraph:
+    """A symmetric graph between groups of samples, and the group at each position."""
+
+    W: sparse.csr_array
+    group: np.ndarray
+
+
+def group_count(n_rows: int, n_clusters: int) -> int:
+    """Return the most groups that a graph is coarsened to."""
+    most = max(min(_FEWEST_GROUPS, n_rows // _FEWEST_MEMBERS), _GROUPS_PER_CLUSTER * n_clusters)
+    return n_rows if n_rows <= MOST_WHOLE_ROWS else min(most, n_rows)
+
+
+def coarsen(engine: Engine, graph: SampleGraph, n_clusters: int) -> CoarseGraph:
+    """Join closely linked samples of each shard into groups, and add up the groups' links."""
+    n = len(graph.rows)
+    if graph.index is None or (count := group_count(n, n_clusters)) == n:
+        S = graph.load(engine).astype(np.float64)
+        return CoarseGraph(sparse.csr_array(S + S.T) / 2, np.arange(n, dtype=np.int32))
+    engine = replace(engine, block_rows=graph.group.block_rows)
+    reads = {"S": graph.source(engine), "first": ArraySource(range(n))}
+    found = engine.run("coarsening", _group, (count / n, 2 * n_clusters / n), range(n), reads)[
+        "group"
+    ]
+    offsets = np.cumsum([0, *(each.max() + 1 for each in found)]).tolist()
+    group = np.concatenate(
+        [np.where(g < 0, g, g + at) for g, at in zip(found, offsets, strict=False)]
+    )
+    shared = (group, offsets[-1])
+    S = stack_rows(engine.run("linking groups", _link, shared, range(n), reads)["links"])
+    # A sample that was left out goes with the last before it, which is near, until it votes.
+    filled = np.maximum.accumulate(np.where(group >= 0, np.arange(n, dtype=np.int32), 0))
+    return CoarseGraph(sparse.csr_array(S + S.T) / 2, group[filled].clip(0))
+
+
+def _group(
+    shares: tuple[float, float], S: sparse.csr_array, first: range
+) -> tuple[dict, PartialSums]:
+    """Merge level by level, with a larger tau each time, so that clear borders are crossed last."""
+    most, fewest = (max(int(share * len(first)), 1) for share in shares)
+    inside = S[:, first.start : first.stop].astype(np.float64)
+    W = sparse.csr_array(inside + inside.T) / 2
+    group, tau = np.arange(len(first)), _FIRST_TAU
+    for _ in range(_LEVELS):
+        joined = move_nodes(W, np.arange(W.shape[0]), tau, may_empty=True, sweeps=3)
+        joined = np.unique(joined, return_inverse=True)[1]
+        if joined.max() + 1 < fewest:
+            break
+        group, W, tau = joined[group], contract(W, joined), 4 * tau
+        sizes = np.sort(np.bincount(group))[::-1]
+        if sizes[:most].sum() >= 0.95 * len(group):
+            break
+    # Samples whose links lead to other shards stay nearly alone, and the smallest are left out.
+    kept = np.sort(np.argsort(-np.bincount(group), kind="stable")[:most])
+    number = np.full(group.max() + 1, -1, np.int32)
+    number[kept] = np.arange(len(kept))
+    return {}, {"group": [number[group]]}
+
+
+def _link(
+    shared: tuple[np.ndarray, int], S: sparse.csr_array, first: range
+) -> tuple[dict, PartialSums]:
+    group, count = shared
+    own, other = np.repeat(group[first.start : first.stop], np.diff(S.indptr)), group[S.indices]
+    members = group[first.start : first.stop]
+    lowest, kept = members[members >= 0].min(), (own >= 0) & (other >= 0)
+    entries = (S.data[kept].astype(np.float64), (own[kept] - lowest, other[kept]))
+    return {}, {"links": [thinned(sparse.csr_array(entries, (members.max() + 1 - lowest, count)))]}
+
+
+def thinned(S: sparse.csr_array) -> sparse.csr_array:
+    """Keep each row's heavy entries, and an evenly spaced sample of its light ones.
+
+    Those that stay take the weight of those that go, so that a sum over many columns is unbiased.
+    Keeping the heaviest alone would make any loose group look detached.
+    """
+    counts = np.diff(S.indptr)
+    row, unit = np.repeat(np.arange(len(counts)), counts), np.repeat(S.sum(axis=1), counts)
+    unit /= GROUP_LINKS
+    light = (S.data < unit) & (counts > GROUP_LINKS)[row]
+    drawn = np.diff(np.floor(np.cumsum(light * S.data / unit) + 0.5), prepend=0)
+    values = np.where(light, drawn * unit, S.data)
+    kept = values > 0
+    counts = np.bincount(row[kept], minlength=len(counts))
+    return csr_from_counts(counts, S.indices[kept], values[kept], S.shape[1])
