@@ -37,6 +37,7 @@ _HOMES = {
     "preprocess": "dmvc.preprocessing.sample",
     "weigh_views": "dmvc.graph.view_weights",
     "neighbor_graph": "dmvc.graph.stage",
+    "leiden_partition": "dmvc.partition.whole_graph",
     "spectral_partition": "dmvc.partition.whole_graph",
 }
 __all__ = sorted(_HOMES)
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
     from dmvc.methods.saving import load_model as load_model
     from dmvc.methods.tcgl.estimator import TCGL as TCGL
     from dmvc.partition.assignment import Labelling as Labelling
+    from dmvc.partition.whole_graph import leiden_partition as leiden_partition
     from dmvc.partition.whole_graph import spectral_partition as spectral_partition
     from dmvc.preprocessing.prepared import PreparedViews as PreparedViews
     from dmvc.preprocessing.sample import preprocess as preprocess

@@ -23,7 +23,7 @@ from dmvc.runtime.stores import ArrayGroup, Field
 MOST_EXACT_ROWS = 5000
 #: A sample keeps as many links as this many views can give it.
 _LISTED_VIEWS = 3
-_SHARD_BYTES = 2**23
+_SHARD_BYTES, _SHARD_ROWS = 2**23, (2048, 16384)
 _TRAINING_STEPS = 5
 
 
@@ -91,7 +91,7 @@ def exact_graph(
 
 def shard_rows(n_rows: int, code_bytes: int) -> int:
     """Return the rows per shard. The graph depends on them, so the memory budget may not."""
-    most = int(np.clip(_SHARD_BYTES // code_bytes, 2048, 16384))
+    most = int(np.clip(_SHARD_BYTES // code_bytes, *_SHARD_ROWS))
     return -(-n_rows // -(-n_rows // most))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from dmvc.graph.anchors import Anchors
 from dmvc.graph.lists import NeighbourLists
+from dmvc.graph.near_copies import NearCopies
 from dmvc.graph.neighbours import TILE_ROWS, fused_neighbours, heat_neighbours, kth_cosine
 from dmvc.graph.similarity import cosines, log_distances, row_moments, standardise
 from dmvc.preprocessing.prepared import PreparedViews
@@ -18,7 +19,7 @@ from dmvc.runtime.sources import ArraySource
 _HEAT_SLOTS = 3
 
 
-@stored_as("anchors kind k wide fusion binary statistics numbers")
+@stored_as("anchors kind k wide fusion binary statistics numbers copies")
 @dataclass(frozen=True)
 class NeighbourSearch:
     """Finds a prepared row's neighbours among the anchors, with no need for any other row.
@@ -34,6 +35,8 @@ class NeighbourSearch:
         Of each anchor's own row: its `row_moments` for "fused", its `kth_cosine` for "heat".
     numbers : int32 array (m,), optional
         What each anchor is called in the results. Ties go by the anchors' own shuffled order.
+    copies : NearCopies, optional
+        With it, "fused" links no sample to its near-duplicates.
     """
 
     anchors: Anchors
@@ -44,6 +47,7 @@ class NeighbourSearch:
     binary: bool = False
     statistics: Any = None
     numbers: Any = None
+    copies: NearCopies | None = None
 
     @property
     def slots(self) -> int:
@@ -85,7 +89,7 @@ class NeighbourSearch:
     def _fused(
         self, prepared: PreparedViews, tile: slice, anchor_index: np.ndarray, out: NeighbourLists
     ) -> None:
-        mask = prepared.mask[tile]
+        mask, distances = prepared.mask[tile], []
         K = np.empty((mask.shape[1], len(mask), len(self.anchors)), np.float32)
         for v, present in enumerate(self.anchors.present):
             places = np.flatnonzero(mask[:, v])
@@ -97,6 +101,9 @@ class NeighbourSearch:
             else:
                 by_row[1], by_anchor = 2 * by_row[1], np.zeros((2, len(present)), np.float32)
             standardise(distance, by_row, by_anchor, present, places, K[v])
+            distances.append(distance)
+        if self.copies and self.copies.most:
+            K[:, *self.copies.find(distances, mask, self.anchors.present, anchor_index)] = 0
         weights = np.ascontiguousarray(mask * prepared.view_weights)
         rule = (self.fusion, (self.near, self.slots), self.binary)
         found = fused_neighbours(K, weights, self.anchors.present, anchor_index, *rule)

@@ -63,11 +63,11 @@ def _group(
     most, fewest = (max(int(share * len(first)), 1) for share in shares)
     inside = S[:, first.start : first.stop].astype(np.float64)
     W = sparse.csr_array(inside + inside.T) / 2
-    group, tau = np.arange(len(first)), _FIRST_TAU
-    for _ in range(_LEVELS):
+    group, tau = np.arange(len(first)), min(_FIRST_TAU, len(first) / (4 * fewest))
+    for level in range(_LEVELS):
         joined = move_nodes(W, np.arange(W.shape[0]), tau, may_empty=True, sweeps=3)
         joined = np.unique(joined, return_inverse=True)[1]
-        if joined.max() + 1 < fewest:
+        if level and joined.max() + 1 < fewest:
             break
         group, W, tau = joined[group], contract(W, joined), 4 * tau
         sizes = np.sort(np.bincount(group))[::-1]

@@ -4,10 +4,15 @@ The degrees of the graph W are in samples: a sample's degree is about 1, and a n
 many samples has their sum.
 """
 
+from typing import Any
+
 import numpy as np
 from graspologic_native import leiden_csr
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
+from dmvc.errors import InputError
+from dmvc.parameters import number
 from dmvc.partition.normalised_cut import cohesion, contract, merge_down, move_nodes
 
 #: The resolutions that are tried, per cluster asked for. A cluster with a share s of the samples
@@ -20,6 +25,30 @@ _PLATEAU = 0.02
 #: Without a plateau, a further cluster must add this much cohesion. Halving a ball adds less.
 _WORTH = 0.55
 _SMALLEST_VOLUME = 5
+
+
+def checked_resolution(resolution: Any, n_clusters: int | None) -> float | None:
+    """Return the parameter, which rules out a number of clusters."""
+    if resolution is None:
+        return None
+    if n_clusters:
+        raise InputError("give n_clusters or resolution, not both: one decides the other")
+    return number("resolution", resolution, 1e-6, 1e5)
+
+
+def communities(
+    W: sparse.csr_array, n_clusters: int | None, resolution: float | None, seed: int
+) -> tuple[np.ndarray, float | None]:
+    """Return each node's cluster, and the resolution that was given or chosen, if any."""
+    if n_clusters:
+        return into_clusters(W, n_clusters, seed), None
+    if resolution:
+        return leiden(W, resolution, seed, 2), resolution
+    labels = leiden(W, resolution := choose_resolution(W, seed), seed, 2)
+    # Communities of a few samples join others.
+    between = contract(W, labels)
+    count = max(np.sum(between.sum(axis=1) >= _SMALLEST_VOLUME), 1)
+    return merge_down(between, count, _SMALLEST_VOLUME)[labels], resolution
 
 
 def leiden(W: sparse.csr_array, resolution: float, seed: int, rounds: int = 1) -> np.ndarray:
@@ -51,7 +80,19 @@ def into_clusters(W: sparse.csr_array, n_clusters: int, seed: int) -> np.ndarray
     """
     if (c := n_clusters) >= W.shape[0]:
         return np.arange(W.shape[0])
-    tau, fine = smallest_volume(W.sum(), c), np.arange(W.shape[0])
+    tau, part = smallest_volume(W.sum(), c), connected_components(W, directed=False)[1]
+    kept = (np.bincount(part, W.sum(axis=1)) >= tau)[part]
+    if kept.all() or kept.sum() < c:
+        return _most_cohesive(W, c, tau, seed)
+    # Many detached scraps would add up to one flawless cluster, so they join the largest later.
+    labels = _most_cohesive(W[kept][:, kept], c, tau, seed)
+    whole = np.full(len(kept), np.bincount(labels, W.sum(axis=1)[kept]).argmax())
+    whole[kept] = labels
+    return whole
+
+
+def _most_cohesive(W: sparse.csr_array, c: int, tau: float, seed: int) -> np.ndarray:
+    fine = np.arange(W.shape[0])
     if W.nnz > _MOST_DIRECT_LINKS and (finer := leiden(W, 4 * c, seed)).max() >= c:
         fine = finer
     coarse, offers = contract(W, fine), []
@@ -66,8 +107,9 @@ def into_clusters(W: sparse.csr_array, n_clusters: int, seed: int) -> np.ndarray
 
 def choose_resolution(W: sparse.csr_array, seed: int) -> float:
     """Return a resolution on the finest plateau from 1 up, or else the best one up to 1."""
-    resolutions = 2.0 ** np.arange(max(int(np.log2(W.sum() / _SMALLEST_VOLUME)), 0), -6, -1)
-    counts, worth, n_nodes = [], [], W.shape[0]
+    # Above the number of nodes nothing is joined, which would look like a plateau.
+    highest = max(min(W.sum() / _SMALLEST_VOLUME, W.shape[0]), 1)
+    resolutions, counts, worth = 2.0 ** np.arange(int(np.log2(highest)), -6, -1), [], []
     for resolution in resolutions:
         W = contract(W, leiden(W, resolution, seed))
         volume = W.sum(axis=1)
@@ -76,19 +118,10 @@ def choose_resolution(W: sparse.csr_array, seed: int) -> float:
         worth.append(np.sum((kept - _WORTH)[volume >= _SMALLEST_VOLUME]))
     for at in np.flatnonzero(resolutions >= 1):
         level = counts[at : at + 3]
-        # Nodes that no resolution has joined yet are no plateau.
-        if np.ptp(level) <= _PLATEAU * level[0] and 1 < level[0] < n_nodes / 2 and worth[at] > 0:
+        if np.ptp(level) <= _PLATEAU * level[0] and level[0] > 1 and worth[at] > 0:
             return float(resolutions[at + 1])
     low = np.flatnonzero(resolutions <= 1)
     return float(resolutions[low[np.argmax(np.take(worth, low))]])
-
-
-def automatic_clusters(W: sparse.csr_array, resolution: float, seed: int) -> np.ndarray:
-    """Return the communities at a resolution, with those of a few samples merged into others."""
-    labels = leiden(W, resolution, seed, 2)
-    between = contract(W, labels)
-    count = max(np.sum(between.sum(axis=1) >= _SMALLEST_VOLUME), 1)
-    return merge_down(between, count, _SMALLEST_VOLUME)[labels]
 
 
 def _finer(W: sparse.csr_array, n_clusters: int, seed: int) -> np.ndarray:

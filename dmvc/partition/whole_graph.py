@@ -10,7 +10,9 @@ from dmvc.errors import InputError
 from dmvc.parameters import seed_of, whole
 from dmvc.partition.assignment import Labelling, assign
 from dmvc.partition.kmeans import best_centres, candidate_centres, cluster_flows
+from dmvc.partition.leiden import checked_resolution, communities
 from dmvc.partition.spectral import embed_square
+from dmvc.partition.voting import vote
 
 
 def spectral_partition(graph: Any, n_clusters: int, *, random_state: Any = 0) -> Labelling:
@@ -38,6 +40,37 @@ def spectral_partition(graph: Any, n_clusters: int, *, random_state: Any = 0) ->
     labels, confidence = assign(F, best_centres(F, candidates, flows))
     labels, confidence, F = (spread_rows(each, linked) for each in (labels + 1, confidence, F))
     return Labelling(labels - 1, confidence, F)
+
+
+def leiden_partition(
+    graph: Any,
+    n_clusters: int | str = "auto",
+    *,
+    resolution: float | None = None,
+    random_state: Any = 0,
+) -> Labelling:
+    """Cluster a graph's samples by Leiden's communities, as `dmvc.GraphClustering` does.
+
+    Parameters
+    ----------
+    graph : array or sparse matrix of shape (n_samples, n_samples)
+        Non-negative weights, such as `dmvc.neighbor_graph` returns. It is made symmetric.
+    n_clusters, resolution, random_state
+        As in `dmvc.GraphClustering`.
+
+    Returns
+    -------
+    Labelling
+        A sample with no link gets label -1.
+    """
+    S, linked = linked_part(graph)
+    c = None if n_clusters == "auto" else whole("n_clusters", n_clusters, 1, ("auto",))
+    if (c or 1) > S.shape[0]:
+        raise InputError(f"n_clusters is {c or 1}, more than the {S.shape[0]} linked samples")
+    W = sparse.csr_array(S + S.T) * (S.shape[0] / (2 * S.sum()))
+    labels = communities(W, c, checked_resolution(resolution, c), seed_of(random_state))[0]
+    confidence = vote(W, labels, labels)[1]
+    return Labelling(spread_rows(labels + 1, linked) - 1, spread_rows(confidence, linked))
 
 
 def linked_part(graph: Any) -> tuple[sparse.csr_array, np.ndarray]:

@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.decomposition import PCA
 
 from dmvc.data.matrices import to_dense, transposed
-from dmvc.graph.agreement import nuisance_directions
+from dmvc.graph.metric import nuisance_directions
 from dmvc.graph.similarity import cosines
 from dmvc.preprocessing.preparation import PREPARATIONS, learn_preparation
 

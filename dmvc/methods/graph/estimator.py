@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
 from dmvc.data.dataset import Dataset
-from dmvc.errors import InputError
 from dmvc.graph.sample import FitSample
 from dmvc.graph.sample_graph import MOST_EXACT_ROWS
 from dmvc.graph.stage import SEARCHES
@@ -14,6 +13,7 @@ from dmvc.methods.graph.model import GraphModel
 from dmvc.methods.graph.settings import Settings, default_neighbours, needs
 from dmvc.methods.graph.solver import solve
 from dmvc.parameters import choice, number, whole
+from dmvc.partition.leiden import checked_resolution
 from dmvc.preprocessing.sizing import Sampling, Shape
 from dmvc.runtime.planning import Needs
 
@@ -135,11 +135,8 @@ class GraphClustering(MultiViewClustering):
 
     def settings(self, shape: Shape) -> Settings:
         """Return the checked parameters, with "auto" filled in."""
-        c, n, resolution = None if self.finds_n_clusters else shape.n_clusters, shape.n, None
-        if self.resolution is not None:
-            resolution = number("resolution", self.resolution, 1e-6, self.most_clusters)
-        if c and resolution:
-            raise InputError("give n_clusters or resolution, not both: one decides the other")
+        c, n = None if self.finds_n_clusters else shape.n_clusters, shape.n
+        resolution = checked_resolution(self.resolution, c)
         k, wide = default_neighbours(n, c, n <= MOST_EXACT_ROWS)
         if (given := whole("n_neighbors", self.n_neighbors, 1, ("auto",))) != "auto":
             k, wide = given, 0
@@ -147,4 +144,5 @@ class GraphClustering(MultiViewClustering):
             wide = given
         k, wide = (max(min(count, n - 1), 1) for count in (k, max(k, wide)))
         exact = shape.m == n and (self.search != "index" or n < _FEWEST_INDEXED_ROWS)
-        return Settings(c, resolution, k, wide, number("fusion", self.fusion, 0, 1), exact)
+        fusion = number("fusion", self.fusion, 0, 1)
+        return Settings(c, resolution, k, wide, fusion, exact, self.safeguards)

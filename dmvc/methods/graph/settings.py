@@ -28,6 +28,7 @@ class Settings:
     wide: int
     fusion: float
     exact: bool
+    safeguards: bool
 
     def most_clusters(self, n_rows: int) -> int:
         """Return the number of clusters to size things for."""

@@ -9,6 +9,7 @@ from scipy import sparse
 from dmvc.data.matrices import unit_rows
 from dmvc.graph.codes import Coder
 from dmvc.graph.index import IndexedSamples, Leaves, LinkRule
+from dmvc.graph.near_copies import NearCopies
 from dmvc.graph.sample import FitSample, rows_by_index
 from dmvc.graph.sample_graph import SampleGraph, cell_count, exact_graph, indexed_graph, unpadded
 from dmvc.graph.search import NeighbourSearch
@@ -17,7 +18,7 @@ from dmvc.methods.graph.model import FittedLabels, GraphModel
 from dmvc.methods.graph.settings import EMBEDDED_CLUSTERS, Settings, reference_rows
 from dmvc.partition.assignment import Labelling
 from dmvc.partition.coarsening import coarsen
-from dmvc.partition.leiden import automatic_clusters, choose_resolution, into_clusters, leiden
+from dmvc.partition.leiden import communities
 from dmvc.partition.spectral import embed_square
 from dmvc.partition.voting import vote
 from dmvc.preprocessing.hashing import seeded_priority
@@ -51,16 +52,8 @@ class Finished:
 
 def solve(sample: FitSample, settings: Settings) -> Solution:
     """Cluster the sample's rows, or resume from the last finished step."""
-    engine, search = sample.engine, None
-    if settings.exact:
-        search = NeighbourSearch(
-            sample.anchors, "fused", settings.k, settings.wide, settings.fusion
-        )
-        calibrate = partial(search.calibrated, engine)
-        search = replace(
-            search,
-            statistics=engine.checkpoint("moments", np.ndarray, lambda: calibrate().statistics),
-        )
+    engine = sample.engine
+    search = _exact_search(sample, settings) if settings.exact else None
     graph = engine.checkpoint("graph", SampleGraph, partial(_link, sample, settings, search))
     found = engine.checkpoint("partition", Partition, partial(_partition, sample, graph, settings))
     done = engine.checkpoint("model", Finished, partial(_finish, sample, graph, found, search))
@@ -77,6 +70,14 @@ def solve(sample: FitSample, settings: Settings) -> Solution:
         n_clusters=settings.n_clusters or int(found.labels.max()) + 1,
         attributes={"resolution_": found.resolution},
     )
+
+
+def _exact_search(sample: FitSample, settings: Settings) -> NeighbourSearch:
+    engine, anchors = sample.engine, sample.anchors
+    search = NeighbourSearch(anchors, "fused", settings.k, settings.wide, settings.fusion)
+    moments = engine.checkpoint("moments", np.ndarray, lambda: search.calibrated(engine).statistics)
+    copies = NearCopies.of(anchors, sample.n_clusters) if settings.safeguards else None
+    return replace(search, statistics=moments, copies=copies)
 
 
 def _link(sample: FitSample, settings: Settings, search: NeighbourSearch | None) -> SampleGraph:
@@ -103,15 +104,10 @@ def _link(sample: FitSample, settings: Settings, search: NeighbourSearch | None)
 
 
 def _partition(sample: FitSample, graph: SampleGraph, settings: Settings) -> Partition:
-    engine, seed, n, resolution = sample.engine, sample.seed, len(graph.rows), settings.resolution
+    engine, seed, n = sample.engine, sample.seed, len(graph.rows)
     coarse = coarsen(engine, graph, settings.most_clusters(n))
     engine.report("finding communities", 0, 1)
-    if settings.n_clusters:
-        labels = into_clusters(coarse.W, settings.n_clusters, seed)
-    elif resolution:
-        labels = leiden(coarse.W, resolution, seed, 2)
-    else:
-        labels = automatic_clusters(coarse.W, resolution := choose_resolution(coarse.W, seed), seed)
+    labels, resolution = communities(coarse.W, settings.n_clusters, settings.resolution, seed)
     W, c = coarse.W, int(labels.max()) + 1
     degrees = np.maximum(W.sum(axis=1), 1e-12)
     spectrum = embed_square((2 * W).__matmul__, degrees, min(c, EMBEDDED_CLUSTERS), rough=True)

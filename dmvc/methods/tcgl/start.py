@@ -11,6 +11,7 @@ from scipy.fft import next_fast_len
 
 from dmvc.data.matrices import Matrix
 from dmvc.graph.lists import NeighbourLists
+from dmvc.graph.near_copies import NearCopies
 from dmvc.graph.sample import FitSample
 from dmvc.graph.search import NeighbourSearch
 from dmvc.methods.tcgl.iteration import Problem
@@ -57,6 +58,8 @@ def make_start(sample: FitSample, settings: Settings) -> Start:
     engine, shape, anchors = sample.engine, sample.shape, sample.anchors
     k, wide = (min(count, shape.m - 1) for count in settings.neighbours(shape))
     search = NeighbourSearch(anchors, settings.graph, k, wide, settings.theta).calibrated(engine)
+    if settings.safeguards:
+        search = replace(search, copies=NearCopies.of(anchors, shape.n_clusters))
     fields = NeighbourLists.fields(shape.n_views, search.slots) | {
         "S": Field([shape.m], sparse=True)
     }

@@ -1,0 +1,98 @@
+"""The index, against the exact search and short dense references."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import dmvc
+from dmvc.graph import index
+from dmvc.graph.cells import Cells, Space
+from dmvc.graph.codes import Coder, standardise_products
+from dmvc.graph.neighbours import ABSENT, keep_largest
+from tests.tcgl.planted import blobs
+
+
+@pytest.fixture(scope="module")
+def prepared():
+    return dmvc.preprocess(blobs((700,) * 4, (12, 20, 8), apart=1, rate=0.3)[0])
+
+
+def found_weight(exact, graph):
+    return exact.multiply(graph > 0).sum() / exact.sum()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_merging_scores_piece_by_piece_gives_the_largest_with_earlier_ties(seed):
+    random = np.random.default_rng(seed)
+    scores = random.integers(30, size=(9, 150)).astype(np.float32)
+    rows, count = random.permutation(9).astype(np.int32), random.integers(1, 40)
+    best, where = np.full((9, count), ABSENT), np.zeros((9, count), np.int32)
+    edges = [0, *np.sort(random.integers(150, size=4)).tolist(), 150]
+    for start, stop in itertools.pairwise(edges):
+        keep_largest(scores[:, start:stop].copy(), rows, start, best, where)
+    assert_array_equal(where[rows], np.argsort(-scores, axis=1, kind="stable")[:, :count])
+
+
+def test_the_scores_of_codes_are_the_standardised_log_distances(prepared):
+    coder = Coder.learn(some := prepared[:300], 0)
+    codes = coder.encode(some)
+    values, statistics = coder.values(codes), coder.statistics(codes)
+    K = np.stack([values[:, view] @ values[:, view].T for view in coder.columns])
+    standardise_products(K, np.arange(300, dtype=np.int32), statistics, statistics)
+    for v, has in enumerate(some.mask.T):
+        d = np.log(1.3 - some.views[v][has] @ some.views[v][has].T)
+        z = (d.mean(axis=1, keepdims=True) - d) / d.std(axis=1, keepdims=True)
+        assert_allclose(K[v][has][:, has], (z + z.T) / 2, atol=5e-3)
+        assert not K[v][has][:, ~has].any()
+
+
+def test_a_code_has_the_same_bits_in_any_block(prepared):
+    coder = Coder.learn(prepared, 0)
+    parts = [coder.encode(prepared[a:b]) for a, b in ((0, 1), (1, 8), (8, 500))]
+    assert_array_equal(np.concatenate(parts), coder.encode(prepared[:500]))
+
+
+def test_a_sample_goes_to_the_cell_that_is_nearest_in_its_own_views(prepared):
+    coder = Coder.learn(prepared, 0)
+    space = Space.of(coder, prepared.view_weights, codes := coder.encode(prepared[:600]))
+    points = space.points(codes)
+    cells = Cells(space, space.k_means(points, 20, 3))
+    has = np.repeat(prepared.mask[:600], np.diff(coder.edges), axis=1)
+    squares = (((points[:, None, :-3].astype(float) - cells.centroids) * has[:, None]) ** 2).sum(2)
+    chosen = np.take_along_axis(squares, cells.nearest(points, 3), axis=1)
+    assert_allclose(chosen, np.sort(squares, axis=1)[:, :3], atol=4)
+
+
+def test_the_index_finds_the_exact_graph_across_shards(prepared, small_shards, monkeypatch):
+    exact = dmvc.neighbor_graph(prepared, search="exact")
+    # With so few samples, the usual number of candidates would be all of them.
+    monkeypatch.setattr(index, "_CANDIDATES", 800)
+    monkeypatch.setattr(index, "_LEAF_ROWS", 24)
+    graph = dmvc.neighbor_graph(prepared, search="index")
+    assert 0.9 < found_weight(exact, graph) < 1
+    assert_allclose(graph.sum(axis=1), 1, atol=1e-5)
+    assert not graph.diagonal().any()
+    monkeypatch.setattr(index, "_MOST_SHARDS", 2)
+    fewer = dmvc.neighbor_graph(prepared, search="index")
+    assert 0.6 < found_weight(exact, fewer) < found_weight(exact, graph)
+    assert_allclose(fewer.sum(axis=1), 1, atol=1e-5)
+
+
+def test_a_wide_sparse_view_is_projected():
+    random, y = np.random.default_rng(0), np.arange(900) % 3
+    words = 1000 * y[:, None] + random.integers(1500, size=(900, 30))
+    text = sparse.csr_array((np.ones(words.size), (np.arange(900).repeat(30), words.ravel())))
+    prepared = dmvc.preprocess([text])
+    assert Coder.learn(prepared, 0).edges == [0, 256]
+    links = dmvc.neighbor_graph(prepared, search="index").tocoo()
+    assert links.data[y[links.row] == y[links.col]].sum() > 0.9 * 900
+
+
+def test_many_views_keep_a_bounded_number_of_links():
+    prepared = dmvc.preprocess(blobs((50, 50), (4,) * 8, apart=1)[0])
+    graph = dmvc.neighbor_graph(prepared, 4, fusion=0)
+    assert np.diff(graph.indptr).max() == 12
+    assert_allclose(graph.sum(axis=1), 1, atol=1e-5)
