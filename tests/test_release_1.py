@@ -120,7 +120,9 @@ def test_commands_keep_their_flags_and_require_no_new_one(release):
     for name, before in release["commands"].items():
         if "--max-features" in before:  # it can now be repeated, once for each view
             before = before | {"--max-features": [*before["--max-features"][:-1], True]}
-        assert {flag: now[name].get(flag) for flag in before} == before, name
+        for flag, (default, required, *rest) in before.items():
+            # A flag that was required may have become optional.
+            assert now[name][flag] in ([default, required, *rest], [default, False, *rest]), flag
         assert not [flag for flag in now[name].keys() - before if now[name][flag][1]], name
 
 

@@ -18,7 +18,7 @@ from dmvc.errors import InputError
 from dmvc.graph.sample import FitSample
 from dmvc.lake.frames import joined_frames
 from dmvc.methods import choosing, diagnostics, fitting, novelty
-from dmvc.methods.contract import Solution
+from dmvc.methods.contract import GRAPH_METHOD, Solution
 from dmvc.methods.labelling import label_new
 from dmvc.methods.predictor import Predictor
 from dmvc.parameters import choice, plain, seed_of, whole
@@ -88,7 +88,8 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         c = chosen or choosing.fewest_clusters(self.n_clusters, data.n_samples)
         if c > min(data.n_samples, most := self.most_clusters):
             limit = f"{data.n_samples} samples" if c > data.n_samples else f"limit, {most}"
-            raise InputError(f"n_clusters is {c}, more than the {limit}")
+            hint = f"; {GRAPH_METHOD} takes up to 100,000" * (c <= min(data.n_samples, 100_000))
+            raise InputError(f"n_clusters is {c}, more than the {limit}{hint}")
         if data.n_views > MOST_VIEWS:
             raise InputError(
                 f"there are {data.n_views} views, and the limit is {MOST_VIEWS}; "

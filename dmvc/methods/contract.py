@@ -10,6 +10,9 @@ from dmvc.partition.assignment import Labelling
 from dmvc.preprocessing.prepared import PreparedViews
 from dmvc.runtime.sources import Source
 
+#: What messages call the method for large data.
+GRAPH_METHOD = "--method graph (dmvc.GraphClustering)"
+
 
 class Model(Protocol):
     """What a method has learned: a dataclass of arrays and plain values, which can be saved."""

@@ -69,7 +69,7 @@ def check_labels(sample: FitSample, labels: np.ndarray) -> dict[str, float]:
         _warn(
             "the clusters follow the pattern of missing views (adjusted mutual information "
             f"{checks['pattern_information']:.2f}), so they may be an artefact of it; "
-            "min_anchor_views=2 can help"
+            "with TCGL or CISCAL, min_anchor_views=2 can help"
         )
     if scan.batch.max() >= 0:
         checks["batch_information"] = _information(labels[rows], scan.batch[rows])

@@ -142,3 +142,14 @@ def test_the_command_explains_reports_imputes_and_predicts(tmp_path, command):
     assert trials["acc"].item() > 0.95
     with pytest.raises(ValueError, match="-k"):
         command("cluster", data, "-o", tmp_path / "other")
+
+
+def test_tcgl_names_the_graph_method_when_it_is_large_or_refused(monkeypatch):
+    large = [np.zeros((100_000, 2))]
+    for model in (dmvc.TCGL(5000), dmvc.TCGL(2000, memory="1GB")):
+        with pytest.raises(ValueError, match="--method graph"):
+            model.plan(large)
+    assert dmvc.GraphClustering(5000, memory="1GB").plan(large).memory_bytes < 10**9
+    monkeypatch.setattr("dmvc.methods.tcgl.estimator._LARGE_ROWS", 80)
+    with pytest.warns(dmvc.DataWarning, match="--method graph"):
+        dmvc.TCGL(3, n_anchors=30).fit(blobs()[0])

@@ -10,7 +10,7 @@ from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning, InputError
 from dmvc.graph.sample import FitSample
 from dmvc.methods.base import MultiViewClustering
-from dmvc.methods.contract import Solution
+from dmvc.methods.contract import GRAPH_METHOD, Solution
 from dmvc.methods.tcgl.model import TCGLModel
 from dmvc.methods.tcgl.settings import FEWEST_ITERATIONS, Settings, needs
 from dmvc.methods.tcgl.solver import Solver
@@ -18,6 +18,8 @@ from dmvc.parameters import choice, number, whole
 from dmvc.preprocessing.sizing import Sampling, Shape
 from dmvc.runtime.planning import Needs
 
+#: Past these, users hear of the graph method.
+_LARGE_ROWS, _LARGE_ANCHORS = 50_000, 2048
 #: The parameters that first reach the consensus graph in iterations 1, 2 and 3.
 _USED_FROM = (
     ("ridge_weight", "cluster_weight", "tol"),
@@ -86,8 +88,8 @@ class TCGL(MultiViewClustering):
     tol : float
         Stop, from the third iteration on, once a smaller share of the labels changes.
     safeguards : bool
-        Clip outlying cells, fit repeated rows once, and keep k-means from giving up a very
-        small cluster to split a large one.
+        Clip outlying cells, fit repeated rows once, link no sample to its near-duplicates, and
+        keep k-means from giving up a very small cluster to split a large one.
     random_state : int or None
         The seed.
     executor : str
@@ -220,6 +222,13 @@ class TCGL(MultiViewClustering):
             warnings.warn(
                 "order='given' makes the result depend on the order of the rows: if they are "
                 "sorted by class, the solver sees the classes and its scores are inflated",
+                DataWarning,
+                stacklevel=2,
+            )
+        if (shape := sample.shape).n_input > _LARGE_ROWS or _LARGE_ANCHORS < shape.m < shape.n:
+            warnings.warn(
+                f"TCGL sees these {shape.n_input:,} samples through {shape.m:,} anchors, and can "
+                f"miss rare groups; {GRAPH_METHOD} links them all, in less time and memory",
                 DataWarning,
                 stacklevel=2,
             )

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 from dmvc.graph.neighbours import TILE_ROWS
+from dmvc.methods.contract import GRAPH_METHOD
 from dmvc.methods.tcgl.ordering import MOST_WARD_ROWS
 from dmvc.preprocessing.sizing import Shape
 from dmvc.runtime.planning import Needs
@@ -76,5 +77,5 @@ def needs(shape: Shape, settings: Settings) -> Needs:
         + max(eigensolver, 8 * min(m, MOST_WARD_ROWS) ** 2, shape.calibration_bytes),
         state=n * (tensors * tensor_row // 2 + 2 * S_row + 2 * graph_row)
         + shape.n_input * (S_row + F_row),
-        advice="lower n_anchors" + (" or max_fit_rows" if m < n else ""),
+        advice=f"lower n_anchors{' or max_fit_rows' * (m < n)}, or use {GRAPH_METHOD}",
     )
