@@ -262,6 +262,10 @@ def test_an_h5ad_without_x():
 
     anndata.AnnData(shape=NARROW.shape, layers={"raw": NARROW}).write_h5ad("one.h5ad")
     assert_array_equal(dmvc.load("one.h5ad").views[0], NARROW)
+    with h5py.File("one.h5ad", "r+") as file:  # as anndata 0.12.0 writes it
+        file.pop("X", None)
+        file.create_dataset("X", data=h5py.Empty("f")).attrs["encoding-type"] = "null"
+    assert_array_equal(dmvc.load("one.h5ad").views[0], NARROW)
     anndata.AnnData(shape=NARROW.shape, layers={"a": NARROW, "b": NARROW}).write_h5ad("two.h5ad")
     with pytest.raises(InputError, match="one of 'layers/a', 'layers/b' with --views"):
         dmvc.load("two.h5ad")
@@ -284,13 +288,18 @@ def test_damage_is_not_blamed_for_another_format(name, content):
     assert not any(word in str(refusal.value) for word in ("cut off", "damaged"))
 
 
-def test_nor_for_missing_credentials(monkeypatch):
+def test_nor_for_missing_credentials():
+    import fsspec
     from fsspec.implementations.memory import MemoryFileSystem
 
-    def refuse(*_, **__):
-        raise RuntimeError("Unable to locate credentials")
+    class Locked(MemoryFileSystem):
+        protocol = "locked"
 
-    for method in ("cat_file", "exists"):
-        monkeypatch.setattr(MemoryFileSystem, method, refuse)
+        def cat_file(self, *_, **__):
+            raise RuntimeError("Unable to locate credentials")
+
+        exists = cat_file
+
+    fsspec.register_implementation("locked", Locked, clobber=True)
     with pytest.raises(InputError, match=r"as a zarr store \(Unable to locate credentials\)"):
-        dmvc.load("memory://bucket/d.zarr")
+        dmvc.load("locked://bucket/d.zarr")

@@ -48,7 +48,8 @@ def read_modalities(
 def _modality(
     group: Any, name: str | None, source: str, options: ReadOptions, scratch: Scratch
 ) -> Modality:
-    keys = ["X"] * ("X" in group)
+    # Some releases of anndata store an absent X as a null.
+    keys = ["X"] * ("X" in group and group["X"].attrs.get("encoding-type") != "null")
     keys += [f"{s}/{key}" for s in ("layers", "obsm") if s in group for key in sorted(group[s])]
     matrices: dict = {key: partial(_matrix, group[key], source, options, scratch) for key in keys}
     return Modality(name, source, _element(group["obs"]), _element(group["var"]), matrices)
