@@ -148,12 +148,20 @@ def standardise_products(
     """Turn products of codes, (views, len(rows), m), into the K of `standardise`, in place.
 
     `own` has the `statistics` of the samples that `rows` picks from, and `other` those of the m.
+    In each view, the products of the rows that have it come first, with no gaps.
     """
-    zero, half = np.float32(0), np.float32(0.5)
+    zero, half, m = np.float32(0), np.float32(0.5), K.shape[2]
+    d = np.empty(m, np.float32)
     for v in range(len(K)):
-        for i in range(len(rows)):
+        at = 0
+        for row in rows:
+            at += own[0, v, row] > 0
+        for i in range(len(rows) - 1, -1, -1):
             length, mean, inverse = own[0, v, rows[i]], own[1, v, rows[i]], own[2, v, rows[i]]
-            for j in range(K.shape[2] if length > 0 else 0):
-                d = _log_distance(K[v, i, j], length, other[0, v, j])
-                both = (mean - d) * inverse + (other[1, v, j] - d) * other[2, v, j]
-                K[v, i, j] = half * both if other[0, v, j] > 0 else zero
+            if length > 0:
+                at -= 1
+                for j in range(m):
+                    d[j] = _log_distance(K[v, at, j], length, other[0, v, j])
+                for j in range(m):
+                    both = (mean - d[j]) * inverse + (other[1, v, j] - d[j]) * other[2, v, j]
+                    K[v, i, j] = half * both if other[0, v, j] > 0 else zero

@@ -7,6 +7,7 @@ exact search does. So its cost hardly grows with the number of samples.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -22,7 +23,8 @@ from dmvc.runtime.serialization import stored_as
 
 _LEAF_ROWS = 128
 #: A sample is compared with about this many others.
-_CANDIDATES = 3072
+_CANDIDATES = 2048
+_FEWEST_CELLS, _MOST_PROBES = 12, 40
 #: A search reads at most this many shards, those that its samples ask for most.
 _MOST_SHARDS = 64
 _TILE_CELLS = 2**16
@@ -30,7 +32,7 @@ _TILE_CELLS = 2**16
 
 def probed_cells(n_rows: int, n_cells: int) -> int:
     """Return how many cells a sample searches."""
-    return int(min(np.clip(_CANDIDATES * n_cells / n_rows, 12, 48), n_cells))
+    return int(min(np.clip(_CANDIDATES * n_cells / n_rows, _FEWEST_CELLS, _MOST_PROBES), n_cells))
 
 
 @stored_as("k wide fusion view_weights")
@@ -101,8 +103,8 @@ class Index:
             Returns the shard that starts at a position.
         """
         coder, rule = self.cells.space.coder, self.rule
-        values, statistics = coder.values(codes), coder.statistics(codes)
-        (n_views, n), columns = statistics.shape[1:], coder.columns
+        statistics, columns = coder.statistics(codes), coder.columns
+        (n_views, n), views = statistics.shape[1:], [codes[:, c].astype("f4") for c in columns]
         weights = np.ascontiguousarray((statistics[0].T > 0) * rule.view_weights)
         # The list of view v and row i is row v n + i of `best`.
         lists = np.where(statistics[0] > 0, np.arange(n_views * n).reshape(-1, n), -1).astype("i4")
@@ -113,18 +115,21 @@ class Index:
             present = (of_others[0] > 0).astype(np.float32)
             step = max(_TILE_CELLS // (n_views * len(members)), 32)
             for start in range(0, len(asking), step):
-                tile = values.take(rows := asking[start : start + step], axis=0)
+                rows = asking[start : start + step]
                 K = np.empty((n_views, len(rows), len(members)), np.float32)
-                for view, products in zip(columns, K, strict=True):
-                    np.matmul(tile[:, view], others[:, view].T, out=products)
+                for v, has in enumerate((listed := lists.take(rows, axis=1)) >= 0):
+                    tile = views[v].take(rows[has], axis=0)
+                    np.matmul(tile, others[:, columns[v]].T, out=K[v, : len(tile)])
                 standardise_products(K, rows, statistics, of_others)
                 itself = own[rows] - np.int32(first)
                 itself[itself >= len(members)] = -1
                 mix_scores(K, weights[rows], present, itself, np.float32(rule.fusion))
-                keep_largest(
-                    K.reshape(-1, len(members)), lists[:, rows].ravel(), first, best, where
-                )
+                keep_largest(K.reshape(-1, len(members)), listed.ravel(), first, best, where)
         return weighted_lists(best, where, n_views, (rule.k, rule.wide))
+
+    @cached_property
+    def _targets(self) -> np.ndarray:
+        return self.cells.space.targets(self.leaves.centroids)
 
     def _visits(
         self, codes: np.ndarray, probes: np.ndarray, shard: Callable
@@ -145,18 +150,16 @@ class Index:
         edges = np.searchsorted(leaves.cell, np.arange(len(self.cells) + 1))
         asked = np.bincount(probes.ravel(), minlength=len(self.cells)).astype(float)
         asked += probes.size * np.bincount(probes[:, 0], minlength=len(self.cells))
-        wanted = np.zeros(shards[-1] + 1, bool)
-        wanted[
-            np.argsort(-np.bincount(shards, asked[leaves.cell]), kind="stable")[:_MOST_SHARDS]
-        ] = 1
-        count = int(np.clip(_CANDIDATES / leaves.sizes.mean(), _CANDIDATES // _LEAF_ROWS, 48))
+        ranking = np.argsort(-np.bincount(shards, asked[leaves.cell]), kind="stable")
+        unread = (np.argsort(ranking) >= _MOST_SHARDS)[shards]
+        count = int(np.clip(_CANDIDATES / leaves.sizes.mean(), _CANDIDATES // _LEAF_ROWS, _MOST_PROBES))
         best, where = np.full((len(codes), count), ABSENT), np.full((len(codes), count), -1, "i4")
         points = space.points(codes)
         for cell, asking in _askers(probes, len(self.cells)):
             own = slice(edges[cell], edges[cell + 1])
-            if (within := wanted[shards[own]]).any():
-                scores = points.take(asking, axis=0) @ space.targets(leaves.centroids[own]).T
-                scores[:, ~within] = ABSENT
+            if not unread[own].all():
+                scores = points.take(asking, axis=0) @ self._targets[own].T
+                scores[:, unread[own]] = ABSENT
                 keep_largest(scores, asking, int(own.start), best, where)
         return where
 

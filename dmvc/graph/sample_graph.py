@@ -24,7 +24,7 @@ MOST_EXACT_ROWS = 5000
 #: A sample keeps as many links as this many views can give it.
 _LISTED_VIEWS = 3
 _SHARD_BYTES, _SHARD_ROWS = 2**23, (2048, 16384)
-_TRAINING_STEPS = 5
+_TRAINING_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -97,12 +97,12 @@ def shard_rows(n_rows: int, code_bytes: int) -> int:
 
 def cell_count(n_rows: int, n_clusters: int) -> int:
     """Return the number of cells. With two to a cluster, few cells mix clusters."""
-    return max(min(max(min(n_rows // 64, 1024), 2 * n_clusters, n_rows // 2**14), n_rows // 8), 1)
+    return max(min(max(min(n_rows // 96, 1024), 2 * n_clusters, n_rows // 2**14), n_rows // 8), 1)
 
 
 def training_rows(n_rows: int, n_cells: int) -> int:
     """Return the number of samples that the cells are learned from."""
-    return min(n_rows, max(32768, 12 * n_cells))
+    return min(n_rows, max(24 * min(n_cells, 2048), 10 * n_cells))
 
 
 def indexed_graph(

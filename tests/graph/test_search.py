@@ -40,7 +40,9 @@ def test_the_scores_of_codes_are_the_standardised_log_distances(prepared):
     coder = Coder.learn(some := prepared[:300], 0)
     codes = coder.encode(some)
     values, statistics = coder.values(codes), coder.statistics(codes)
-    K = np.stack([values[:, view] @ values[:, view].T for view in coder.columns])
+    K = np.zeros((3, 300, 300), np.float32)
+    for v, (view, has) in enumerate(zip(coder.columns, some.mask.T, strict=True)):
+        K[v, : has.sum()] = values[has, view] @ values[:, view].T
     standardise_products(K, np.arange(300, dtype=np.int32), statistics, statistics)
     for v, has in enumerate(some.mask.T):
         d = np.log(1.3 - some.views[v][has] @ some.views[v][has].T)
