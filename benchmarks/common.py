@@ -90,20 +90,25 @@ def meets(name: str, value: float, *, least: float = -np.inf, most: float = np.i
     return met
 
 
-def planted_store(path: Path, n_samples: int, seed: int = 0) -> Path:
-    """Write ten Gaussian clusters in three 32-column views, at missing rate 0.3, as a store.
+def planted(classes: np.ndarray, apart: float, random: np.random.Generator, seed: int) -> Any:
+    """Return Gaussian clusters in three 32-column views, at missing rate 0.3.
 
-    Noise has deviation 1 and the centres 0.8, so neighbouring clusters overlap in any one view.
+    Noise has deviation 1, and the centres deviation `apart`.
     """
     import dmvc
     from dmvc.trials.masks import random_mask
 
+    n, centres = len(classes), random.normal(0, apart, (3, classes.max() + 1, 32)).astype("f4")
+    views = [view[classes] + random.standard_normal((n, 32), np.float32) for view in centres]
+    return dmvc.Dataset(views, mask=random_mask(n, 3, 0.3, seed), labels=classes)
+
+
+def planted_store(
+    path: Path, n_samples: int, seed: int = 0, n_clusters: int = 10, apart: float = 0.8
+) -> Path:
+    """Write `planted` clusters as a store. By default, near ones overlap in any one view."""
+    import dmvc
+
     random = np.random.default_rng(seed)
-    centres = random.normal(0, 0.8, (3, 10, 32)).astype(np.float32)
-    classes = random.integers(10, size=n_samples)
-    views = [
-        view[classes] + random.standard_normal((n_samples, 32), np.float32) for view in centres
-    ]
-    mask = random_mask(n_samples, 3, 0.3, seed)
-    dmvc.convert(dmvc.Dataset(views, mask=mask, labels=classes), path)
+    dmvc.convert(planted(random.integers(n_clusters, size=n_samples), apart, random, seed), path)
     return path

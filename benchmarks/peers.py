@@ -21,9 +21,9 @@ from dmvc.trials.masks import random_mask
 from dmvc.trials.metrics import score
 
 
-def incomplete(data):
-    data = data.take(np.random.default_rng(0).permutation(data.n_samples))
-    return data.replace(mask=random_mask(data.n_samples, data.n_views, 0.3, seed=0))
+def incomplete(data, seed=0):
+    data = data.take(np.random.default_rng(seed).permutation(data.n_samples))
+    return data.replace(mask=random_mask(data.n_samples, data.n_views, 0.3, seed))
 
 
 def scaled(data, fill):

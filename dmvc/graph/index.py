@@ -152,7 +152,9 @@ class Index:
         asked += probes.size * np.bincount(probes[:, 0], minlength=len(self.cells))
         ranking = np.argsort(-np.bincount(shards, asked[leaves.cell]), kind="stable")
         unread = (np.argsort(ranking) >= _MOST_SHARDS)[shards]
-        count = int(np.clip(_CANDIDATES / leaves.sizes.mean(), _CANDIDATES // _LEAF_ROWS, _MOST_PROBES))
+        count = int(
+            np.clip(_CANDIDATES / leaves.sizes.mean(), _CANDIDATES // _LEAF_ROWS, _MOST_PROBES)
+        )
         best, where = np.full((len(codes), count), ABSENT), np.full((len(codes), count), -1, "i4")
         points = space.points(codes)
         for cell, asking in _askers(probes, len(self.cells)):
