@@ -49,11 +49,11 @@ def explain(
 ) -> Explanation:
     """Find what sets a model's clusters apart, and how far to trust them.
 
-    Markers, agreement and refits use up to 3,000 samples, spread evenly over the clusters.
+    Markers, agreement and refits use about 3,000 samples, or 10 a cluster if that is more.
 
     Parameters
     ----------
-    model : TCGL or CISCAL
+    model : MultiViewClustering
         A fitted estimator.
     X, mask
         What it was fitted on.
@@ -116,12 +116,16 @@ def explain_fit(
     progress("finding markers", 0, 1)
     with open_subset(model, data) as subset:
         markers = find_markers(subset, model.preprocess_, n_markers)
-        found = Explanation(_cluster_table(model), view_table(model, subset), markers)
+        fewer = subset.of_fewer_clusters()
+        found = Explanation(_cluster_table(model), view_table(model, fewer), markers)
         if len(subset.rows) < (n_placed := found.clusters["n_samples"].sum()):
             share = f"{len(subset.rows):,} of the {n_placed:,} samples"
             found.notes.append(f"markers, agreement and refits use {share}")
+        if fewer is not subset:
+            share = f"{len(fewer.clusters):,} of the {len(subset.clusters):,} clusters"
+            found.notes.append(f"agreement and refits use {share}")
         if n_resamples:
-            _add_refits(found, model, subset, n_resamples, progress)
+            _add_refits(found, model, fewer, n_resamples, progress)
     if model.candidates_:
         found.candidates = pd.DataFrame(model.candidates_)
     if sheet is not None:
@@ -144,14 +148,18 @@ def _add_refits(
 ) -> None:
     stability = refits.resample(model, subset, count, progress)
     found.resample_ari = stability.ari[~np.isnan(stability.ari)].tolist()
-    found.clusters["stability"] = stability.clusters[: len(found.clusters)]
+    found.clusters["stability"] = pd.Series(stability.clusters, subset.clusters)
     found.samples = pd.DataFrame(
-        {"id": subset.data.ids, "cluster": subset.labels, "stability": stability.samples}
+        {
+            "id": subset.data.ids,
+            "cluster": subset.clusters[subset.labels].astype(np.int32),
+            "stability": stability.samples,
+        }
     )
     found.views = found.views.join(refits.leave_views_out(model, subset, progress))
     if failed := count - len(found.resample_ari):
         found.notes.append(f"{failed} of {count} resamples held too little to cluster")
-    if len(loose := np.flatnonzero(stability.clusters < LEAST_JACCARD)):
+    if len(loose := subset.clusters[stability.clusters < LEAST_JACCARD]):
         some = ", ".join(map(str, loose[:10])) + " and more" * (len(loose) > 10)
         found.warnings.append(
             f"{len(loose)} of {len(found.clusters)} clusters ({some}) do not come back when the "

@@ -6,6 +6,7 @@ neighbours is worse than the mean where features are noisy, so each view's mix i
 refits in which some observed rows are hidden.
 """
 
+import operator
 import os
 import warnings
 from collections.abc import Sequence
@@ -109,7 +110,9 @@ def impute(
         warnings.simplefilter("ignore", DataWarning)  # the fit has said it all
         batch = model.predictor.schema.batch_codes(data)
     with open_subset(model, data) as subset:
-        products, n_tried = _try_hidden_rows(model, subset, wanted, progress or (lambda *_: None))
+        products, n_tried = _try_hidden_rows(
+            model, subset.of_fewer_clusters(), wanted, progress or (lambda *_: None)
+        )
     room = min(_MOST_HELD_BYTES, memory_budget(model) // (8 * max(len(wanted), 1)))
     walk, completed, placed = RandomWalk(model), list(data.views), model.labels_ >= 0
     imputed, quality = np.zeros(model.mask_.shape, bool), []
@@ -125,7 +128,14 @@ def impute(
         elif imputed[:, v].any() and model.preprocess_[v]:
             message = f"too few samples link view {name!r} to another: it is filled with its means"
             warnings.warn(message, DataWarning, stacklevel=2)
-        lazy = _Completed(view, observed, placed, batch, walk, mix)
+        lazy = _Completed(
+            view,
+            observed,
+            placed,
+            walk,
+            mix,
+            ObservedAnchors(view, observed, batch, walk.anchors, room),
+        )
         held = is_in_memory(view) and 8 * lazy.shape[0] * lazy.shape[1] <= room
         completed[v] = lazy[:] if held else lazy
         quality.append((name, int(imputed[:, v].sum()), int(n_tried[v]), error))
@@ -144,18 +154,17 @@ class _Completed(LazyView):
         view: View,
         observed: np.ndarray,
         placed: np.ndarray,
-        batch: np.ndarray,
         walk: RandomWalk,
         mix: np.ndarray,
+        anchors: ObservedAnchors,
     ) -> None:
-        self._view, self._observed, self._placed, self._batch = view, observed, placed, batch
-        self._walk, self._mix = walk, mix
-        self._anchors = ObservedAnchors(view, observed, batch, walk.anchors)
+        self._view, self._observed, self._placed = view, observed, placed
+        self._walk, self._mix, self._anchors = walk, mix, anchors
         self.shape, self.dtype = view.shape, np.dtype(np.float64)
 
     def read(self, start: int, stop: int) -> Matrix:
         values = np.empty((stop - start, self.shape[1]))
-        step = max(PIECE_BYTES // (8 * max(self.shape[1], len(self._walk.anchors))), 16)
+        step = max(PIECE_BYTES // (8 * max(self.shape[1], self._walk.width)), 16)
         for first in range(start, stop, step):
             rows = np.arange(first, min(first + step, stop))
             piece = values[first - start : first - start + len(rows)]
@@ -167,8 +176,9 @@ class _Completed(LazyView):
         return values
 
     def _estimate(self, rows: np.ndarray) -> np.ndarray:
-        anchors, means = self._anchors, self._anchors.means[self._batch[rows]]
-        weights = np.tensordot(self._mix, self._walk.probabilities(rows, anchors.anchor_index), 1)
+        anchors, means = self._anchors, self._anchors.means[self._anchors.batch[rows]]
+        by_steps = self._walk.probabilities(rows, anchors.anchor_index)
+        weights = sum(map(operator.mul, by_steps, self._mix))
         return np.clip(means + anchors.deviations(weights), *anchors.bounds)
 
 
@@ -194,7 +204,8 @@ def _try_hidden_rows(
                 hidden[row, v := int(random.choice(options))] = True
                 quota[v] -= 1
         can_hide &= ~hidden
-        if (again := refit(model, data.replace(mask=data.mask & ~hidden), used, seed)) is None:
+        rest = data.replace(mask=data.mask & ~hidden)
+        if (again := refit(model, len(subset.clusters), rest, used, seed)) is None:
             continue
         walk = RandomWalk(again)
         for v in np.flatnonzero(hidden.any(axis=0) & (data.mask & ~hidden).any(axis=0)).tolist():

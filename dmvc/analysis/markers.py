@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.stats import rankdata
 
 from dmvc.analysis.subset import Subset, column_bands, feature_names
-from dmvc.data.matrices import Matrix, scale_rows, to_dense
+from dmvc.data.matrices import Matrix, membership, scale_rows, to_dense
 from dmvc.preprocessing.preparation import CENTRED
 
 COLUMNS = ["cluster", "view", "feature", "direction", "auc", "mean_in", "mean_out", "n_observed"]
@@ -36,8 +36,7 @@ def _of_view(subset: Subset, v: int, kind: str, count: int) -> pd.DataFrame:
     clusters = np.flatnonzero(np.minimum(sizes, n - sizes) >= _FEWEST_SAMPLES)
     if not len(clusters):
         return pd.DataFrame(columns=COLUMNS)
-    inside = (labels == clusters[:, None]).astype(float)
-    means_in = sparse.csr_array(inside / sizes[clusters, None])
+    means_in = scale_rows(membership(labels, len(sizes))[clusters], 1 / sizes[clusters])
     share = sizes[clusters, None] / n
 
     def means(values: Matrix) -> tuple[np.ndarray, np.ndarray]:

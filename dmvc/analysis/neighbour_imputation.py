@@ -6,30 +6,47 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.data.composed import rows_at
-from dmvc.data.matrices import Matrix, scale_rows
-from dmvc.data.views import View, from_pieces, is_sparse, iter_pieces
+from dmvc.data.matrices import Matrix, membership, scale_rows, to_dense
+from dmvc.data.views import View, is_sparse, iter_pieces
+from dmvc.partition.coarsening import GROUP_LINKS, thinned
 from dmvc.preprocessing.columns import extremes
-from dmvc.runtime.memmap import take_mapped
+from dmvc.runtime.memmap import join_dense, join_sparse, take_mapped
 
 #: The lengths of the walks.
 STEPS = (1, 2, 4)
+_MOST_DENSE_ANCHORS = 5000
 
 
 class RandomWalk:
-    """Random walks on a fitted estimator's graph, from samples to anchors."""
+    """Random walks on a fitted estimator's graph, from samples to anchors.
+
+    On a large graph between all samples, each step keeps a fair sample of the places reached.
+    """
 
     def __init__(self, model: Any) -> None:
         self.anchors, self._affinity = model.anchor_indices_, model.affinity_
-        self._transition = _row_normalised(self._edges(self.anchors))
+        self._sparse = len(self.anchors) == len(model.labels_) > _MOST_DENSE_ANCHORS
+        if not self._sparse:
+            self._transition = _row_normalised(self._edges(self.anchors))
 
-    def probabilities(self, rows: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """Return steps x rows x ends: the chance of each end, given that it is one of these."""
-        reached, probabilities = self._edges(rows).toarray(), []
+    @property
+    def width(self) -> int:
+        """About the most anchors that a walk from one sample reaches."""
+        return GROUP_LINKS**2 if self._sparse else len(self.anchors)
+
+    def probabilities(self, rows: np.ndarray, ends: np.ndarray) -> list[Matrix]:
+        """Return per step rows x ends: the chance of each end, given that it is one of these."""
+        reached, probabilities = self._edges(rows), []
+        reached = reached if self._sparse else reached.toarray()
         for more in np.diff(STEPS, prepend=1):
             for _ in range(more):
-                reached = reached @ self._transition
+                reached = self._step(reached) if self._sparse else reached @ self._transition
             probabilities.append(_row_normalised(reached[:, ends]))
-        return np.stack(probabilities)
+        return probabilities
+
+    def _step(self, reached: sparse.csr_array) -> sparse.csr_array:
+        weights, rows = _used_columns(reached)
+        return thinned((weights @ self._edges(rows)).sorted_indices())
 
     def _edges(self, rows: np.ndarray) -> sparse.csr_array:
         return abs(sparse.csr_array(take_mapped(self._affinity, rows)))
@@ -43,7 +60,7 @@ class ObservedAnchors:
     anchor_index : ndarray
         Their positions among the anchors.
     values : ndarray or csr_array
-        Their rows, with means in the empty cells.
+        Their rows, with means in the empty cells. Past `room` bytes they are memory-mapped.
     means : ndarray
         The column means of each batch, and last those of all.
     bounds : ndarray
@@ -51,22 +68,32 @@ class ObservedAnchors:
     """
 
     def __init__(
-        self, view: View, observed: np.ndarray, batch: np.ndarray, anchors: np.ndarray
+        self,
+        view: View,
+        observed: np.ndarray,
+        batch: np.ndarray,
+        anchors: np.ndarray,
+        room: int = 2**62,
     ) -> None:
         self.means, self.bounds = _column_statistics(view, observed, batch, batch.max() + 1)
         self.anchor_index = np.flatnonzero(observed[anchors])
-        anchor_batch = batch[anchors[self.anchor_index]]
-        self._of_batch = np.eye(len(self.means))[anchor_batch]
+        self.batch, anchor_batch = batch, batch[anchors[self.anchor_index]]
+        self._of_batch = membership(anchor_batch % len(self.means), len(self.means)).T.tocsr()
         rows = rows_at(view, anchors[self.anchor_index])
         pieces = (
             self._filled(piece, anchor_batch[start : start + piece.shape[0]])
             for start, piece in iter_pieces(rows)
         )
-        self.values = from_pieces(pieces, rows.shape) if rows.shape[0] else rows
+        join = join_sparse if is_sparse(view) else join_dense
+        self.values = join(pieces, room) if rows.shape[0] else rows
 
-    def deviations(self, weights: np.ndarray) -> np.ndarray:
+    def deviations(self, weights: Matrix) -> np.ndarray:
         """Return weighted sums of their deviations from the means of their batches."""
-        return weights @ self.values - weights @ self._of_batch @ self.means
+        expected, values = weights @ self._of_batch @ self.means, self.values
+        if is_sparse(weights) and weights.shape[1]:
+            weights, rows = _used_columns(weights)
+            values = take_mapped(values, rows)
+        return to_dense(weights @ values) - expected
 
     def _filled(self, rows: Matrix, batch: np.ndarray) -> Matrix:
         values = rows.astype(np.float64)
@@ -100,6 +127,13 @@ def _column_statistics(
         counts += members.sum(axis=1, keepdims=True) - members @ empty
     means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)
     return np.where(counts > 0, means, means[-1]), np.stack([low, high])
+
+
+def _used_columns(matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
+    """Return a matrix without its empty columns, and the numbers of the others."""
+    used, indices = np.unique(matrix.indices, return_inverse=True)
+    parts = (matrix.data, indices, matrix.indptr)
+    return sparse.csr_array(parts, (matrix.shape[0], len(used))), used
 
 
 def _row_normalised(weights: Matrix) -> Matrix:

@@ -39,14 +39,14 @@ def resample(
 ) -> Stability:
     """Refit on `count` random parts of the samples, each with a seed of its own."""
     random = np.random.default_rng(seed_of(model.random_state))
-    n, c, used = len(subset.labels), model.n_clusters_, used_views(model)
+    n, c, used = len(subset.labels), len(subset.clusters), used_views(model)
     size = min(max(round(RESAMPLED_SHARE * n), c), n)
     ari = np.full(count, np.nan)
     jaccard, stays = np.full((c, count), np.nan), np.full((n, count), np.nan)
     for at in range(count):
         progress("resampling", at, count)
         rows = np.sort(random.choice(subset.order, size, replace=False))
-        found = _labels(model, part_of(subset.data, rows), used, int(random.integers(2**32)))
+        found = _labels(model, c, part_of(subset.data, rows), used, int(random.integers(2**32)))
         rows, found = rows[found >= 0], found[found >= 0]
         if not len(rows):
             continue
@@ -70,7 +70,7 @@ def leave_views_out(model: MultiViewClustering, subset: Subset, progress: Progre
 
     def ari(views: tuple[int, ...]) -> float:
         if views not in scores:
-            found = _labels(model, subset.data, views, seed)
+            found = _labels(model, len(subset.clusters), subset.data, views, seed)
             labels, found = subset.labels[found >= 0], found[found >= 0]
             scores[views] = adjusted_rand_score(labels, found) if len(found) else np.nan
         return scores[views]
@@ -85,7 +85,7 @@ def leave_views_out(model: MultiViewClustering, subset: Subset, progress: Progre
 
 
 def refit(
-    model: MultiViewClustering, data: Dataset, views: Sequence[int], seed: int
+    model: MultiViewClustering, n_clusters: int, data: Dataset, views: Sequence[int], seed: int
 ) -> MultiViewClustering | None:
     """Fit a copy of the model on some of the views, or return None if they hold too little."""
     data = data.replace(
@@ -96,7 +96,7 @@ def refit(
     )
     limits = feature_limits(model.max_features, model.view_names_)
     again = clone(model).set_params(
-        n_clusters=model.n_clusters_,
+        n_clusters=n_clusters,
         preprocess=[model.preprocess_[v] for v in views],
         max_features=[limits[v] for v in views],
         min_anchor_views=min(model.min_anchor_views, len(views)),
@@ -107,7 +107,7 @@ def refit(
     )
     if getattr(again, "resolution", None):
         again.set_params(resolution=None)  # a part of the samples is cut into as many clusters
-    if data.mask.any(axis=1).sum() < model.n_clusters_:
+    if data.mask.any(axis=1).sum() < n_clusters:
         return None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)
@@ -125,7 +125,7 @@ def used_views(model: MultiViewClustering) -> list[int]:
 
 
 def _labels(
-    model: MultiViewClustering, data: Dataset, views: Sequence[int], seed: int
+    model: MultiViewClustering, n_clusters: int, data: Dataset, views: Sequence[int], seed: int
 ) -> np.ndarray:
-    again = refit(model, data, views, seed)
+    again = refit(model, n_clusters, data, views, seed)
     return np.full(data.n_samples, -1) if again is None else again.labels_

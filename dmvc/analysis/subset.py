@@ -23,6 +23,10 @@ from dmvc.runtime.resources import open_resources
 
 _MOST_ROWS, _FEWEST_ROWS, _ROWS_PER_CLUSTER = 3000, 1000, 10
 _MOST_BYTES = 2**26
+#: A rare cluster gets this many rows, if the mean cluster does.
+_RARE_ROWS = 30
+#: Work that grows with the square of the clusters takes only this many of them.
+MOST_COMPARED_CLUSTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,18 @@ class Subset:
     batch: np.ndarray
     #: An order of them that does not depend on the order of the input.
     order: np.ndarray
+    #: The model's numbers of the clusters that `labels` counts through.
+    clusters: np.ndarray
+
+    def of_fewer_clusters(self) -> "Subset":
+        """Return the samples of up to `MOST_COMPARED_CLUSTERS`, spread over all sizes."""
+        if (c := len(self.clusters)) <= (most := MOST_COMPARED_CLUSTERS):
+            return self
+        clusters = np.arange(most) * c // most
+        rows = np.flatnonzero(kept := np.isin(self.labels, clusters))
+        order = np.searchsorted(rows, self.order[kept[self.order]])
+        data, labels = self.data.take(rows), np.searchsorted(clusters, self.labels[rows])
+        return Subset(data, self.rows[rows], labels, self.batch[rows], order, clusters)
 
 
 def fitted_data(model: MultiViewClustering, X: Any, mask: Any) -> Dataset:
@@ -68,14 +84,16 @@ def memory_budget(model: MultiViewClustering) -> int:
 def open_subset(model: MultiViewClustering, data: Dataset) -> Iterator[Subset]:
     """Yield all clustered samples or, of many, an even spread over clusters and confidence.
 
-    Which they are does not depend on the budget. If they would take much of it, they go to
+    A rare cluster gets more than its share. Which they are does not depend on the budget. If they would take much of it, they go to
     temporary files, since each refit reads its own copy.
     """
     placed = np.flatnonzero(model.labels_ >= 0)
     fitting = min(_MOST_ROWS, _MOST_BYTES // sum(map(row_bytes, data.views)))
     size = min(max(fitting, _FEWEST_ROWS, _ROWS_PER_CLUSTER * model.n_clusters_), len(placed))
     ranked = placed[np.lexsort((model.confidence_[placed], model.labels_[placed]))]
-    chosen = ranked[(2 * np.arange(size) + 1) * len(placed) // (2 * size)]
+    sizes, least = np.bincount(model.labels_[placed]), min(_RARE_ROWS, size // model.n_clusters_)
+    chance = np.clip(least / sizes.clip(1), size / len(placed), 1)
+    chosen = ranked[np.diff(np.floor(np.cumsum(chance.repeat(sizes)) + 0.5), prepend=0) > 0]
     rows = np.sort(chosen)
     taken = part_of(data.replace(mask=model.mask_, labels=None), rows)
     with ExitStack() as stack:
@@ -90,8 +108,8 @@ def open_subset(model: MultiViewClustering, data: Dataset) -> Iterator[Subset]:
         ]
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # as the fit said
             batch = model.predictor.schema.batch_codes(taken)
-        order = np.searchsorted(rows, chosen)
-        yield Subset(taken.replace(views=views), rows, model.labels_[rows], batch, order)
+        order, clusters = np.searchsorted(rows, chosen), np.arange(model.n_clusters_)
+        yield Subset(taken.replace(views=views), rows, model.labels_[rows], batch, order, clusters)
 
 
 def part_of(data: Dataset, rows: np.ndarray) -> Dataset:

@@ -101,7 +101,10 @@ def thinned(S: sparse.csr_array) -> sparse.csr_array:
     row, unit = np.repeat(np.arange(len(counts)), counts), np.repeat(S.sum(axis=1), counts)
     unit /= GROUP_LINKS
     light = (S.data < unit) & (counts > GROUP_LINKS)[row]
-    drawn = np.diff(np.floor(np.cumsum(light * S.data / unit) + 0.5), prepend=0)
+    chance = light * S.data.astype(np.float64) / unit
+    after = np.cumsum(chance)
+    after -= np.r_[0, after][S.indptr[row]]  # each row counts for itself
+    drawn = np.floor(after + 0.5) - np.floor(after - chance + 0.5)
     values = np.where(light, drawn * unit, S.data)
     kept = values > 0
     counts = np.bincount(row[kept], minlength=len(counts))

@@ -68,7 +68,7 @@ def leiden(W: sparse.csr_array, resolution: float, seed: int, rounds: int = 1) -
 
 def smallest_volume(n_samples: float, n_clusters: int) -> float:
     """Return tau, under which a detached group is not worth a cluster; see `cohesion`."""
-    return float(np.clip(0.04 * n_samples / n_clusters, 2, 25))
+    return float(np.clip(0.04 * n_samples / n_clusters, 2, 15))
 
 
 def into_clusters(W: sparse.csr_array, n_clusters: int, seed: int) -> np.ndarray:

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.data.matrices import Matrix, csr_from_counts
-from dmvc.data.views import stack_rows, take_rows
+from dmvc.data.views import row_bytes, stack_rows, take_rows
 
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE, _SPAN_BYTES = 128, 2**24
 
 
 class _GrowingArray:
@@ -61,9 +61,11 @@ def join_sparse(blocks: Iterable[sparse.csr_array], most_bytes: int) -> sparse.c
 
 def take_mapped(matrix: Matrix, rows: np.ndarray) -> Matrix:
     """Return some rows of a joined matrix, leaving few of the pages around them in memory."""
-    parts = []
-    for start in range(0, max(len(rows), 1), _ROWS_AT_ONCE):
-        parts.append(take_rows(matrix, rows[start : start + _ROWS_AT_ONCE]).copy())
+    # Ascending rows that lie close together share their pages.
+    span = np.abs(np.diff(rows)).mean() if len(rows) > 1 else 1
+    parts, step = [], max(_ROWS_AT_ONCE, int(_SPAN_BYTES / row_bytes(matrix) / max(span, 1)))
+    for start in range(0, max(len(rows), 1), step):
+        parts.append(take_rows(matrix, rows[start : start + step]).copy())
         release_pages(matrix)
     return stack_rows(parts)
 

@@ -81,7 +81,7 @@ def test_thinning_keeps_heavy_links_and_the_sums_of_light_ones():
     thin = thinned(sparse.csr_array(dense))
     assert np.diff(thin.indptr).max() <= GROUP_LINKS + 1
     assert_array_equal(thin[:, [7]].toarray(), 100)
-    assert_allclose(thin[:, 1000:].sum(), dense[:, 1000:].sum(), rtol=0.02)
+    assert_allclose(thin[:, 1000:].sum(), dense[:, 1000:].sum(), rtol=0.03)
 
 
 def test_votes_and_their_margins():
