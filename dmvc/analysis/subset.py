@@ -84,8 +84,8 @@ def memory_budget(model: MultiViewClustering) -> int:
 def open_subset(model: MultiViewClustering, data: Dataset) -> Iterator[Subset]:
     """Yield all clustered samples or, of many, an even spread over clusters and confidence.
 
-    A rare cluster gets more than its share. Which they are does not depend on the budget. If they would take much of it, they go to
-    temporary files, since each refit reads its own copy.
+    A rare cluster gets more than its share. Which they are does not depend on the budget. If they
+    would take much of it, they go to temporary files, since each refit reads its own copy.
     """
     placed = np.flatnonzero(model.labels_ >= 0)
     fitting = min(_MOST_ROWS, _MOST_BYTES // sum(map(row_bytes, data.views)))
