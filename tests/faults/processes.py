@@ -167,7 +167,7 @@ def _command(arguments, pause_at):
     from dmvc.cli.app import main
     from dmvc.runtime.engine import Engine
 
-    report = Engine._report
+    report = Engine.report
 
     def pause(engine, label, done, total):
         report(engine, label, done, total)
@@ -175,7 +175,7 @@ def _command(arguments, pause_at):
             Path("paused").write_text(label)
             wait_until(Path("go").exists)
 
-    Engine._report = pause
+    Engine.report = pause
     sys.argv = ["dmvc", *arguments]
     main()
 
