@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.data.composed import rows_of
-from dmvc.data.views import View, row_bytes
+from dmvc.data.views import View, is_sparse, row_bytes
 
 _NAMES = {
     "rna": r"(s[cn]|m)?rna(seq)?|gex|genes?|transcriptome",
@@ -99,17 +99,22 @@ def _evidence(view: View, size: int, name: str) -> _Evidence:
     words = re.findall("[a-z]+", name.lower())
     named = [kind for kind, known in _NAMES.items() if any(re.fullmatch(known, w) for w in words)]
     n, width = view.shape
-    count = min(n, _PROBED_ROWS, max(_PROBED_BYTES // row_bytes(view), 50))
-    rows = sparse.csr_array(rows_of(view, np.arange(count)), dtype=np.float64, copy=True)
+    # Made sparse, dense rows take several times their size. So they are fewer, and go by pieces.
+    room = _PROBED_BYTES if is_sparse(view) else _PROBED_BYTES // 4
+    count = min(n, _PROBED_ROWS, max(room // row_bytes(view), 50))
+    pieces = np.array_split(np.arange(count), max(min(count, 8), 1))
+    rows = sparse.vstack([sparse.csr_array(rows_of(view, at)) for at in pieces], "csr", np.float64)
     rows.data[np.isnan(rows.data)] = 0
     rows.eliminate_zeros()
     is_signed, is_whole = bool((rows.data < 0).any()), bool((rows.data % 1 == 0).all())
-    counts = rows.data if is_whole else _counts_behind(rows)
+    zero_share, counts = 1 - rows.nnz / max(count * width, 1), np.zeros(0)
+    if zero_share > 0.5:
+        counts = rows.data if is_whole else _counts_behind(rows)
     return _Evidence(
         named=named[0] if len(named) == 1 or named == ["adt", "protein"] else None,
         width=width,
         is_large=size >= _FEWEST_CELLS and width > _FEWEST_FEATURES,
-        zero_share=1 - rows.nnz / max(count * width, 1),
+        zero_share=zero_share,
         is_signed=is_signed,
         is_whole=is_whole,
         largest=float(rows.data.max(initial=0)),
