@@ -17,7 +17,7 @@ from dmvc.data.matrices import spread_rows
 from dmvc.errors import InputError
 from dmvc.graph.sample import FitSample
 from dmvc.lake.frames import joined_frames
-from dmvc.methods import choosing, diagnostics, fitting, novelty
+from dmvc.methods import choosing, diagnostics, fitting, novelty, silent_views, transfer
 from dmvc.methods.contract import GRAPH_METHOD, Solution
 from dmvc.methods.labelling import label_new
 from dmvc.methods.predictor import Predictor
@@ -159,6 +159,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         *,
         mask: Any = None,
         return_confidence: bool = False,
+        types: Any = None,
         progress: Progress | None = None,
     ) -> Any:
         """Label new samples, each by itself. A sample of the fit gets its fitted label.
@@ -171,6 +172,10 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
             True where a sample has a view.
         return_confidence : bool
             Whether to return the confidence too.
+        types : array of shape (n_fitted,), optional
+            What is known of the fitted samples, such as a reference's cell types; None or NaN
+            where unknown. A new sample then gets the type that most of its neighbours among them
+            have, or None, in place of a cluster.
         progress : callable, optional
             Called as ``progress(stage, done, total)``.
 
@@ -181,9 +186,14 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         confidence : ndarray of shape (n_samples,)
             Only with `return_confidence`.
         """
+        check_is_fitted(self, "predictor")
+        voter, names = (None, None) if types is None else transfer.voter(self.predictor, types)
         with joined_frames(X, self, progress) as X:
-            usable, found = self._label(X, mask, progress, "labels", "confidence")
-        labels = spread_rows(self.predictor.cluster_numbers[found[0]] + 1, usable) - 1
+            usable, found = self._label(X, mask, progress, "labels", "confidence", model=voter)
+        if names is None:
+            labels = spread_rows(self.predictor.cluster_numbers[found[0]] + 1, usable) - 1
+        else:
+            labels = names[spread_rows(found[0], usable)]
         confidence = spread_rows(found[1].astype(np.float32), usable)
         return (labels, confidence) if return_confidence else labels
 
@@ -281,7 +291,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         return super().set_params(**parameters)
 
     def _label(
-        self, X: Any, mask: Any, progress: Progress | None, *names: str
+        self, X: Any, mask: Any, progress: Progress | None, *names: str, model: Any = None
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return which samples have a view, and the named arrays of their `Labelling`."""
         check_is_fitted(self, "predictor")
@@ -291,5 +301,9 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
             scan = scan.only(preprocessing.views)
             diagnostics.warn_about_empty_rows(scan.mask, data.ids)
             novelty.warn_if_unlike(engine, scan, data.ids, self.predictor.reference)
-            found = label_new(engine, scan, preprocessing, self.predictor.model, *names)
-        return scan.mask.sum(axis=1) > 0, found
+            found = label_new(engine, scan, preprocessing, model or self.predictor.model, *names)
+        usable = scan.mask.any(axis=1)
+        if "confidence" in names and (silent := getattr(self, "silent_views_", [])):
+            confidence, ids = found[names.index("confidence")], data.ids[usable]
+            silent_views.doubt_unplaced(confidence, scan.mask[usable], scan.names, silent, ids)
+        return usable, found

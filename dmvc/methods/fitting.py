@@ -11,7 +11,7 @@ import numpy as np
 from dmvc.data.dataset import Dataset
 from dmvc.data.views import is_dask
 from dmvc.graph.sample import FitSample, draw_fit_sample
-from dmvc.methods import choosing, diagnostics
+from dmvc.methods import choosing, diagnostics, silent_views
 from dmvc.methods.contract import Solution
 from dmvc.methods.labelling import label_input
 from dmvc.methods.predictor import Predictor
@@ -60,6 +60,7 @@ def run_fit(
         numbers = _numbers_by_size(fitted["labels_"], sample)
         fitted["labels_"] = numbers[fitted["labels_"]]
         fitted["checks_"] = diagnostics.check_labels(sample, fitted["labels_"])
+        _note_what_views_say(fitted, sample, data)
         learned = (sample.shape, sample.preprocessing, solution.model, numbers)
         predictor = Predictor(schema, *learned, digest, sample.anchors)
         columns = Columns.of(engine, cluster=fitted["labels_"], confidence=fitted["confidence_"])
@@ -137,6 +138,18 @@ def _of_the_fit(sample: FitSample, solution: Solution, scan: InputScan) -> dict[
         "n_iter_": len(solution.history),
         "converged_": bool(solution.converged),
     } | solution.attributes
+
+
+def _note_what_views_say(fitted: dict[str, Any], sample: FitSample, data: Dataset) -> None:
+    """Add the silent views, lower the confidence by them, and give ignored views weight 0."""
+    learned, scan, confidence = sample.preprocessing, sample.scan, fitted["confidence_"]
+    silent = silent_views.find_silent(sample.anchors, learned, fitted["labels_"], scan.names)
+    silent_views.doubt_unplaced(confidence, scan.mask, scan.names, silent, data.ids)
+    fitted["silent_views_"] = silent
+    if "sample_view_weights_" in fitted and len(learned.views) < data.n_views:
+        weights = np.zeros((data.n_samples, data.n_views), np.float32)
+        weights[:, learned.views] = fitted["sample_view_weights_"]
+        fitted["sample_view_weights_"] = weights
 
 
 def _numbers_by_size(labels: np.ndarray, sample: FitSample) -> np.ndarray:

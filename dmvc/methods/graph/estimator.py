@@ -47,6 +47,11 @@ class GraphClustering(MultiViewClustering):
         TCGL. Past 5,000 samples, or if `n_neighbors` is a number, it is 0, for none.
     search : {"auto", "exact", "index"}
         Compare every pair of samples, or search an index. "auto" is exact up to 5,000 samples.
+    cluster_sizes : {"auto", "even", "uneven"}
+        "uneven" keeps a large cluster whole beside small ones, by merging the communities that
+        have the widest borders. "auto" takes it for single cells, whose types are so: if a view is
+        prepared as "rna", "adt" or "atac", or all as "components". It is not used with a
+        `resolution`, or for more than 200 clusters.
     max_fit_rows : int or None
         By default every sample is in the graph.
     fusion, weigh_views, learn_metric, preprocess, max_features, safeguards, random_state
@@ -71,7 +76,10 @@ class GraphClustering(MultiViewClustering):
     affinity_ : scipy.sparse.csr_array of shape (n_samples, n_samples)
         Row i has the neighbours of sample i, and sums to 1. Like `embedding_`, it is
         memory-mapped from a temporary file if it does not fit the budget.
-    view_weights_, mask_, view_names_, preprocess_, checks_
+    sample_view_weights_ : ndarray of shape (n_samples, n_views)
+        Each view's weight, times the chance that this view alone gives the sample's cluster. A
+        row sums to 1, with 0 for a missing view. They explain the labels, and do not change them.
+    view_weights_, silent_views_, mask_, view_names_, preprocess_, checks_
         As in `dmvc.TCGL`.
 
     Examples
@@ -96,6 +104,7 @@ class GraphClustering(MultiViewClustering):
     n_neighbors: int | str = "auto"
     n_wide_neighbors: int | str = "auto"
     search: str = "auto"
+    cluster_sizes: str = "auto"
     fusion: float = 0.5
     weigh_views: bool = True
     learn_metric: bool = True
@@ -145,4 +154,5 @@ class GraphClustering(MultiViewClustering):
         k, wide = (max(min(count, n - 1), 1) for count in (k, max(k, wide)))
         exact = shape.m == n and (self.search != "index" or n < _FEWEST_INDEXED_ROWS)
         fusion = number("fusion", self.fusion, 0, 1)
-        return Settings(c, resolution, k, wide, fusion, exact, self.safeguards)
+        sizes = choice("cluster_sizes", self.cluster_sizes, ("auto", "even", "uneven"))
+        return Settings(c, resolution, k, wide, fusion, exact, self.safeguards, sizes)

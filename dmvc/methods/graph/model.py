@@ -8,6 +8,7 @@ from scipy import sparse
 from dmvc.data.matrices import unit_rows
 from dmvc.graph.index import IndexedSamples
 from dmvc.graph.sample_graph import padded, unpadded
+from dmvc.graph.sample_weights import ClusterMeans
 from dmvc.graph.search import NeighbourSearch
 from dmvc.partition.assignment import Labelling
 from dmvc.partition.voting import vote
@@ -30,7 +31,7 @@ class FittedLabels:
         return (known := self.hashes[places] == hashes), places[known]
 
 
-@stored_as("exact indexed rows n_input labels embedding fitted")
+@stored_as("exact indexed rows n_input labels embedding fitted means")
 @dataclass(frozen=True)
 class GraphModel:
     """Reference samples that vote for a new sample's cluster: all of a small fit, or a part."""
@@ -44,6 +45,7 @@ class GraphModel:
     labels: np.ndarray
     embedding: np.ndarray
     fitted: FittedLabels
+    means: ClusterMeans
 
     def label(self, samples: PreparedViews) -> Labelling:
         """Let each sample's neighbours vote. A fitted sample keeps the result of its fit."""
@@ -59,7 +61,16 @@ class GraphModel:
         )
         F = unit_rows(S @ self.embedding)
         F[own >= 0] = self.embedding[own[own >= 0]]
-        return Labelling(labels.clip(0), confidence, F, renumbered(S, self.rows, self.n_input))
+        views, labels = samples.views, labels.clip(0)
+        if self.indexed:
+            projections = self.indexed.index.cells.space.coder.projections
+            views = [
+                x if P is None else unit_rows(x @ P)
+                for x, P in zip(views, projections, strict=True)
+            ]
+        weights = self.means.weights(views, samples.mask, labels, known & (self.indexed is None))
+        S = renumbered(S, self.rows, self.n_input)
+        return Labelling(labels, confidence, F, S, {"sample_view_weights": weights})
 
 
 def renumbered(S: sparse.csr_array, rows: np.ndarray, n_input: int) -> sparse.csr_array:

@@ -29,6 +29,7 @@ class Settings:
     fusion: float
     exact: bool
     safeguards: bool
+    cluster_sizes: str
 
     def most_clusters(self, n_rows: int) -> int:
         """Return the number of clusters to size things for."""
@@ -57,7 +58,7 @@ def needs(shape: Shape, settings: Settings) -> Needs:
     """Predict the bytes that a run takes."""
     n, V, c = shape.n, shape.n_views, settings.most_clusters(shape.n)
     slots, F_row = link_slots(V, settings.wide), 4 * (2 * EMBEDDED_CLUSTERS + 2)
-    lists_row, result_row = 64 * V * settings.wide, 8 * slots + F_row + 8
+    lists_row, result_row = 64 * V * settings.wide, 8 * slots + F_row + 4 * V + 8
     nodes = n if settings.exact else group_count(n, c)
     partition = nodes * (100 * (slots if nodes == n else 2 * GROUP_LINKS) + 30 * F_row)
     if settings.exact:

@@ -16,6 +16,8 @@ from dmvc.graph.search import NeighbourSearch
 from dmvc.methods.contract import Solution, StoredRows
 from dmvc.methods.graph.model import FittedLabels, GraphModel
 from dmvc.methods.graph.settings import EMBEDDED_CLUSTERS, Settings, reference_rows
+from dmvc.methods.graph.weighing import weigh_samples
+from dmvc.partition import linkage
 from dmvc.partition.assignment import Labelling
 from dmvc.partition.coarsening import coarsen
 from dmvc.partition.leiden import communities
@@ -28,6 +30,8 @@ from dmvc.runtime.sources import ArraySource, Combined, Source
 from dmvc.runtime.stores import ArrayGroup, Field
 
 _VOTES = 2
+#: With an index, the clusters' means are of about this many samples.
+_MEAN_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,15 @@ def solve(sample: FitSample, settings: Settings) -> Solution:
     }
     return Solution(
         done.model,
-        StoredRows(partial(_unpack, width=found.F.shape[1], n_input=sample.shape.n_input), reads),
+        StoredRows(
+            partial(
+                _unpack,
+                width=found.F.shape[1],
+                n_views=sample.shape.n_views,
+                n_input=sample.shape.n_input,
+            ),
+            reads,
+        ),
         anchor_rows=np.arange(sample.shape.n_input, dtype=np.int32),
         n_clusters=settings.n_clusters or int(found.labels.max()) + 1,
         attributes={"resolution_": found.resolution},
@@ -107,7 +119,10 @@ def _partition(sample: FitSample, graph: SampleGraph, settings: Settings) -> Par
     engine, seed, n = sample.engine, sample.seed, len(graph.rows)
     coarse = coarsen(engine, graph, settings.most_clusters(n))
     engine.report("finding communities", 0, 1)
-    labels, resolution = communities(coarse.W, settings.n_clusters, settings.resolution, seed)
+    if _are_uneven(sample, settings):
+        labels, resolution = linkage.uneven_communities(coarse.W, settings.n_clusters, seed)
+    else:
+        labels, resolution = communities(coarse.W, settings.n_clusters, settings.resolution, seed)
     W, c = coarse.W, int(labels.max()) + 1
     degrees = np.maximum(W.sum(axis=1), 1e-12)
     spectrum = embed_square((2 * W).__matmul__, degrees, min(c, EMBEDDED_CLUSTERS), rough=True)
@@ -115,6 +130,14 @@ def _partition(sample: FitSample, graph: SampleGraph, settings: Settings) -> Par
     for _ in range(_VOTES if W.shape[0] < n else 0):
         labels = _revote(engine, graph, labels)
     return Partition(labels, coarse.group, spectrum.embedding.anchors, resolution)
+
+
+def _are_uneven(sample: FitSample, settings: Settings) -> bool:
+    if settings.resolution or (settings.n_clusters or 0) > linkage.MOST_CLUSTERS:
+        return False
+    kinds = {each.kind for each in sample.preprocessing.preparations}
+    are_cells = bool(kinds & {"rna", "adt", "atac"}) or kinds == {"components"}
+    return are_cells if settings.cluster_sizes == "auto" else settings.cluster_sizes == "uneven"
 
 
 def _revote(engine: Engine, graph: SampleGraph, labels: np.ndarray) -> np.ndarray:
@@ -152,7 +175,12 @@ def _finish(
         kept = _reference(found.labels, seeded_priority(hashes, sample.seed), count)
         reads["codes"] = engine.field(graph.shards, "codes")
     reads |= {"span": ArraySource(range(n)), "kept": ArraySource(kept)}
-    width = 2 + found.F.shape[1] + 2 * graph.group.fields["weights"].row_shape[0]
+    priority, c = seeded_priority(hashes, sample.seed), found.labels.max() + 1
+    chosen = _reference(found.labels, priority, min(max(_MEAN_ROWS, 12 * c), n))
+    means, reads["shares"] = weigh_samples(engine, sample, graph, found.labels, chosen, priority)
+    width = (
+        2 + found.F.shape[1] + sample.shape.n_views + 2 * graph.group.fields["weights"].row_shape[0]
+    )
     records = engine.new_group("records", n, {"records": Field([width], "int32")})
     sums = engine.run("weighing votes", _record, (found, inputs), range(n), reads, records)
     parts = {name: np.concatenate(sums.pop(name)) for name in list(sums)}
@@ -169,7 +197,7 @@ def _finish(
     fitted = FittedLabels(hashes[order], found.labels[order], parts["confidence"][order])
     reference = (inputs[positions], sample.shape.n_input, found.labels[positions], parts["F"])
     rows = np.searchsorted(sample.rows, parts["rows"]).astype(np.int32)
-    return Finished(GraphModel(search, indexed, *reference, fitted), records, rows)
+    return Finished(GraphModel(search, indexed, *reference, fitted, means), records, rows)
 
 
 def _reference(labels: np.ndarray, priority: np.ndarray, count: int) -> np.ndarray:
@@ -187,6 +215,7 @@ def _record(
     weights: np.ndarray,
     span: range,
     kept: np.ndarray,
+    shares: np.ndarray,
     codes: np.ndarray | None = None,
 ) -> tuple[dict, PartialSums]:
     (found, inputs), own = shared, slice(span.start, span.stop)
@@ -198,7 +227,7 @@ def _record(
             (S.data, found.node[S.indices], S.indptr), (len(F), len(found.F))
         )
         F = unit_rows(by_node @ found.F + np.float32(1e-3) * F)
-    floats = np.column_stack([confidence, F, weights]).view(np.int32)
+    floats = np.column_stack([confidence, F, shares, weights]).view(np.int32)
     order = np.argsort(inputs[own])
     sums = {"rows": inputs[own][order], "confidence": confidence, "F": F[kept]}
     sums |= {} if codes is None else {"codes": codes[kept]}
@@ -206,9 +235,10 @@ def _record(
     return {"records": records}, {name: [part] for name, part in sums.items()}
 
 
-def _unpack(records: np.ndarray, width: int, n_input: int) -> Labelling:
-    slots = (records.shape[1] - 2 - width) // 2
+def _unpack(records: np.ndarray, width: int, n_views: int, n_input: int) -> Labelling:
+    slots = (records.shape[1] - 2 - width - n_views) // 2
     floats = records[:, 1:-slots].copy().view(np.float32)
     S = unpadded(records[:, -slots:], floats[:, -slots:], n_input)
     S.sort_indices()
-    return Labelling(records[:, 0], floats[:, 0], floats[:, 1 : 1 + width], S)
+    more = {"sample_view_weights": floats[:, 1 + width : -slots]}
+    return Labelling(records[:, 0], floats[:, 0], floats[:, 1 : 1 + width], S, more)

@@ -1,0 +1,57 @@
+"""Carry what is known of the fitted samples, such as cell types, over to new ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dmvc.errors import InputError
+from dmvc.graph.search import NeighbourSearch
+from dmvc.methods.predictor import Predictor
+from dmvc.partition.assignment import Labelling
+from dmvc.partition.voting import vote
+from dmvc.preprocessing.prepared import PreparedViews
+from dmvc.runtime.engine import local_engine
+
+_NEIGHBOURS, _FUSION = 15, 0.5
+
+
+@dataclass(frozen=True)
+class TypeVoter:
+    """A model whose labels are types, from 1, with 0 where no neighbour has a known one."""
+
+    #: Anything with ``find_new``, and the types of the samples that it searches.
+    search: Any
+    codes: np.ndarray
+
+    def label(self, samples: PreparedViews) -> Labelling:
+        """Let the neighbours of known type vote. The confidence is the winner's lead."""
+        S = self.search.find_new(samples)[0].mean(len(self.codes), samples.view_weights)
+        S.data *= self.codes[S.indices] > 0
+        S.eliminate_zeros()
+        labels, lead = vote(S, self.codes)
+        # A neighbour of unknown type may be of another, so it counts against the lead.
+        return Labelling(labels.clip(0), lead * S.sum(axis=1).clip(0, 1))
+
+
+def voter(predictor: Predictor, types: Any) -> tuple[TypeVoter, np.ndarray]:
+    """Return the model that votes, and the type that each of its labels stands for.
+
+    The voters are the samples that the model keeps: its own reference, or else the anchors.
+    """
+    import pandas as pd
+
+    types, n = np.asarray(types, object), predictor.shape.n_input
+    if types.shape != (n,):
+        raise InputError(f"types has shape {types.shape}, but {n:,} samples were fitted")
+    if indexed := getattr(predictor.model, "indexed", None):
+        search, rows = indexed, predictor.model.rows
+    else:
+        rows = predictor.anchors.rows
+        k = max(min(_NEIGHBOURS, len(rows) - 1), 1)
+        search = NeighbourSearch(predictor.anchors, "fused", k, k, _FUSION)
+        search = search.calibrated(local_engine())
+    codes, names = pd.factorize(types[rows])
+    if not len(names):
+        raise InputError("types has no value for any of the samples that the model keeps")
+    return TypeVoter(search, codes + 1), np.array([None, *names], object)

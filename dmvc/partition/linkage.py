@@ -1,0 +1,82 @@
+"""Clusters of very unequal sizes, such as cell types: Leiden's communities, merged by their links.
+
+Modularity and the normalised cut both favour equal volumes, so they halve a large cluster before
+they part two small ones. The halves of one cluster have a wide border, which shows in
+
+    linkage(a, b) = W_ab / (vol_a vol_b)^power.
+
+Power 1 is modularity's own order of merging. At 1/2 the linkage is an entry of the normalised graph
+between the communities, which does not depend on their scale, but lets a large one swallow the rest.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.partition.leiden import into_clusters, leiden, smallest_volume
+from dmvc.partition.normalised_cut import contract
+from dmvc.partition.voting import vote
+
+#: Past this many clusters none can be large, and merging them one by one would be slow.
+MOST_CLUSTERS = 200
+_POWER = 2 / 3
+#: The merging starts from about this many communities per cluster.
+_SURPLUS, _MOST_TRIES = 1.4, 4
+#: With no number given, it starts at this resolution and ends at this linkage of power 1/2.
+_RESOLUTION, _WEAKEST_LINKAGE = 2.0, 0.06
+
+
+def uneven_communities(
+    W: sparse.csr_array, n_clusters: int | None, seed: int
+) -> tuple[np.ndarray, float | None]:
+    """Return each node's cluster in a symmetric graph W, and the resolution if none was counted."""
+    if n_clusters is None:
+        start = leiden(W, _RESOLUTION, seed, 2)
+        tau = smallest_volume(W.sum(), start.max() + 1)
+        merged = merge_linked(contract(W, start), 1, tau, 1 / 2, _WEAKEST_LINKAGE)
+        return _voted(W, merged[start]), _RESOLUTION
+    c, tau, resolution = n_clusters, smallest_volume(W.sum(), n_clusters), n_clusters / 8
+    for _ in range(_MOST_TRIES):
+        between = contract(W, start := leiden(W, resolution, seed))
+        count = max(int(np.sum(between.sum(axis=1) >= tau)), 1)
+        if count >= c and abs(count / (_SURPLUS * c) - 1) < 0.15:
+            break
+        # The number of communities grows about as the root of the resolution.
+        resolution *= (_SURPLUS * c / count) ** 1.7
+    if count < c:
+        return into_clusters(W, c, seed), None
+    return _voted(W, merge_linked(between, c, tau, _POWER)[start]), None
+
+
+def merge_linked(
+    W: sparse.csr_array, fewest: int, tau: float, power: float, weakest: float = -1
+) -> np.ndarray:
+    """Merge the pair with the highest linkage, until `fewest` are left or it is under `weakest`.
+
+    W is the (k, k) graph between communities, and the result each one's cluster. Those with a
+    volume under `tau` first join the larger one that they have most links to, or the largest.
+    """
+    volume = W.sum(axis=1)
+    large = np.flatnonzero(volume >= min(tau, volume.max()))
+    large = large[np.argsort(-volume[large], kind="stable")]
+    labels = W[:, large].argmax(axis=1)
+    labels[large] = np.arange(len(large))
+    A = contract(W, labels).toarray()
+    while len(A) > fewest:
+        linkage = np.triu(A / np.outer(volume := A.sum(axis=1), volume) ** power, 1)
+        if linkage.max() < weakest:
+            break
+        a, b = np.unravel_index(linkage.argmax(), A.shape)
+        if a == b:  # nothing is linked any more, so the two smallest join
+            a, b = np.sort(np.argsort(volume, kind="stable")[:2])
+        A[a] += A[b]
+        A[:, a] += A[:, b]
+        A = np.delete(np.delete(A, b, axis=0), b, axis=1)
+        labels = np.where(labels == b, a, labels - (labels > b))
+    return labels
+
+
+def _voted(W: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
+    """Let each node follow its links once, unless that would empty a cluster."""
+    voted = vote(W, labels)[0]
+    voted = np.where(voted < 0, labels, voted)
+    return voted if len(np.unique(voted)) == labels.max() + 1 else labels

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.metrics import adjusted_rand_score
+
+import dmvc
+from dmvc import DataWarning, InputError
+from dmvc.graph.sample_weights import ClusterMeans
+from dmvc.partition.linkage import merge_linked
+from tests.cells.planted import cells
+
+
+def test_linkage_joins_the_halves_of_a_large_cluster_and_leaves_a_small_one():
+    # Two halves with a wide border, two small clusters with a narrow one, and a scrap.
+    W = np.diag([900.0, 900, 50, 50, 1])
+    for a, b, weight in ((0, 1, 100), (2, 3, 1), (1, 2, 1), (3, 4, 0.5)):
+        W[a, b] = W[b, a] = weight
+    W = sparse.csr_array(W)
+    assert adjusted_rand_score(merge_linked(W, 3, 5, 2 / 3), [0, 0, 1, 2, 2]) == 1
+    assert adjusted_rand_score(merge_linked(W, 1, 5, 1 / 2, 0.06), [0, 0, 1, 2, 2]) == 1
+    assert adjusted_rand_score(merge_linked(W, 3, 5, 1), [0, 1, 2, 2, 2]) == 1
+
+
+@pytest.mark.parametrize("n_clusters", [5, "auto"])
+def test_types_of_very_unequal_sizes_are_found(n_clusters):
+    views, types = cells(types=np.repeat(np.arange(5), [800, 120, 40, 20, 20]), n_types=5)
+    assert adjusted_rand_score(types, dmvc.GraphClustering(n_clusters).fit_predict(views)) > 0.98
+
+
+@pytest.mark.parametrize("search", ["exact", "index"])
+def test_a_sample_weighs_most_the_view_that_tells_its_cluster(search, tmp_path):
+    random, types = np.random.default_rng(0), np.arange(900) % 6
+    # Each view shows three of the clusters, and lumps the other three.
+    shown = np.minimum(types, 3), np.maximum(types, 2)
+    views = [6 * np.eye(10)[each] + random.normal(size=(900, 10)) for each in shown]
+    views[0][:12], views[1][6:18] = np.nan, np.nan
+    views[0][-1], views[1][-1] = views[0][-7], views[1][-7]  # a repeat goes through the model
+    with pytest.warns(DataWarning):
+        model = dmvc.GraphClustering(6, search=search).fit([views[0], np.ones((900, 2)), views[1]])
+    weights = model.sample_view_weights_
+    assert_allclose(weights[:18], np.repeat([[0, 0, 1], [0, 0, 0], [1, 0, 0]], 6, axis=0))
+    assert_allclose(weights[18:].sum(axis=1), 1, rtol=1e-6)
+    assert_allclose(weights[-1], weights[-7], atol=0.02)
+    # One view is sure and the other has a chance of 1 in 3.
+    by_type = [weights[18:][types[18:] == k, 0].mean() for k in range(6)]
+    assert_allclose(by_type, [0.75] * 3 + [0.25] * 3, atol=0.08)
+    model.save(tmp_path / "model")
+    assert_array_equal(dmvc.load_model(tmp_path / "model").sample_view_weights_, weights)
+
+
+@pytest.mark.parametrize("n_clusters", [3, 70])
+def test_the_weights_follow_a_dense_reference_that_leaves_each_sample_out(n_clusters):
+    random, labels = np.random.default_rng(0), np.arange(210) % n_clusters
+    views = [random.normal(size=(210, 5)) + random.normal(size=(70, 5))[labels] for _ in "ab"]
+    views, mask = (
+        [x / np.linalg.norm(x, axis=1, keepdims=True) for x in views],
+        np.ones((210, 2), bool),
+    )
+    learned = ClusterMeans.learn(views, mask, labels, np.array([1, 0.5]))
+    expected = []
+    for X, sharpness, weight in zip(views, learned.sharpness, (1, 0.5), strict=True):
+        means = [X[1:][labels[1:] == k].mean(axis=0) for k in range(min(n_clusters, 64))]
+        chances = np.exp(-sharpness * np.square(X[0] - means).sum(axis=1))
+        expected.append(weight * chances[0] / chances.sum())
+    assert learned.sharpness.min() > 0
+    found = learned.weights(views, mask, labels, mask[:, 0])[0]
+    assert_allclose(found, expected / np.sum(expected), rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", [dmvc.GraphClustering, dmvc.TCGL])
+def test_a_cell_with_only_a_view_that_says_nothing_gets_no_confidence(method):
+    views, types = cells()
+    del views["adt"]
+    mask = np.column_stack([np.arange(600) >= 100, np.arange(600) < 500])
+    assert method(4).fit(views, mask=mask).confidence_[:100].mean() > 0.5
+    views["atac"] = cells(types=np.zeros(600, int))[0]["atac"]
+    with pytest.warns(DataWarning, match="100 samples, such as 0, have only 'atac'"):
+        model = method(4).fit(views, mask=mask)
+    assert model.silent_views_ == ["atac"]
+    assert model.confidence_[:100].max() == 0 < 0.5 < model.confidence_[100:].mean()
+    assert adjusted_rand_score(types[100:], model.labels_[100:]) > 0.9
+    with pytest.warns(DataWarning, match="20 samples, such as 0, have only 'atac'"):
+        assert model.predict({"atac": views["atac"][:20]}, return_confidence=True)[1].max() == 0
+
+
+@pytest.mark.parametrize(
+    "model",
+    [dmvc.GraphClustering(2, search="index"), dmvc.GraphClustering(2), dmvc.TCGL(2, max_iter=0)],
+)
+def test_predict_carries_types_over_that_are_finer_than_the_clusters(model):
+    (views, types), (query, truth) = cells(), cells(100, seed=1)
+    names = np.array(["B", "T", "NK", None])
+    model.fit(views)
+    found, confidence = model.predict(
+        {"rna": query["rna"]}, types=names[types], return_confidence=True
+    )
+    assert np.mean((found == names[truth])[truth < 3]) > 0.97
+    assert confidence[truth == 3].mean() < 0.1 < 0.8 < confidence[truth < 3].mean()
+    with pytest.raises(InputError, match="600 samples were fitted"):
+        model.predict(query, types=truth)
