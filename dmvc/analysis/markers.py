@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 
 from dmvc.analysis.subset import Subset, column_bands, feature_names
 from dmvc.data.matrices import Matrix, membership, scale_rows, to_dense
-from dmvc.preprocessing.preparation import CENTRED
+from dmvc.preprocessing.preparation import CENTRED, REDUCED
 
 COLUMNS = ["cluster", "view", "feature", "direction", "auc", "mean_in", "mean_out", "n_observed"]
 _CELLS_AT_ONCE = 2**19
@@ -19,7 +19,7 @@ def find_markers(subset: Subset, preparations: list[str | None], count: int) -> 
     """Return, per cluster and view, the `count` features whose AUC lies farthest from one half.
 
     The AUC is the chance that a sample of the cluster has a higher value than a sample outside
-    it. It is taken after the corrections for depth and batch that the fit made.
+    it. It is taken after the corrections for depth and batch that the fit made to the features.
     """
     tables = [_of_view(subset, v, kind, count) for v, kind in enumerate(preparations) if kind]
     if not (tables := [table for table in tables if len(table)]):
@@ -44,7 +44,10 @@ def _of_view(subset: Subset, v: int, kind: str, count: int) -> pd.DataFrame:
         return within, (values.sum(axis=0) / n - share * within) / (1 - share)
 
     view, rows = subset.data.views[v], np.flatnonzero(present)
-    by_batch = kind in CENTRED and batch.max() >= 0
+    # Batches of cells are corrected in their components, which says nothing of single features.
+    by_batch = kind in CENTRED and kind not in REDUCED and batch.max() >= 0
+    if kind in ("rna", "adt", "atac") and _are_whole(view[rows[:64]]):
+        kind = "counts"
     stays_sparse = sparse.issparse(view) and not by_batch
     step = max(_CELLS_AT_ONCE // (len(clusters) if stays_sparse else n), 1)
     bands = column_bands(view, rows, step) if kind == "counts" else ()
@@ -71,6 +74,11 @@ def _of_view(subset: Subset, v: int, kind: str, count: int) -> pd.DataFrame:
     cells = (cluster, subset.data.view_names[v], names, direction, auc.clip(0, 1))
     table = dict(zip(COLUMNS, (*cells, mean_in, mean_out, sizes[cluster]), strict=True))
     return pd.DataFrame(table)[abs(auc - 0.5) > 1e-9]
+
+
+def _are_whole(rows: Matrix) -> bool:
+    """Tell counts, which still need their depth corrected, from their logarithms."""
+    return not np.nan_to_num(sparse.csr_array(rows).data % 1).any()
 
 
 def _filled(rows: Matrix) -> Matrix:

@@ -302,7 +302,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
             diagnostics.warn_about_empty_rows(scan.mask, data.ids)
             novelty.warn_if_unlike(engine, scan, data.ids, self.predictor.reference)
             found = label_new(engine, scan, preprocessing, model or self.predictor.model, *names)
-        usable = scan.mask.any(axis=1)
+        usable = scan.mask.sum(axis=1) > 0
         if "confidence" in names and (silent := getattr(self, "silent_views_", [])):
             confidence, ids = found[names.index("confidence")], data.ids[usable]
             silent_views.doubt_unplaced(confidence, scan.mask[usable], scan.names, silent, ids)

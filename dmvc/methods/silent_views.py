@@ -46,9 +46,10 @@ def doubt_unplaced(
         rows := np.flatnonzero(mask[:, is_silent].any(axis=1) & ~mask[:, ~is_silent].any(axis=1))
     ):
         confidence[rows] = 0
+        which = " or ".join(map(repr, silent))
         warnings.warn(
-            f"{len(rows):,} samples, such as {ids[rows[0]]}, have only {' or '.join(map(repr, silent))}, "
-            "which says nothing about the clusters: their labels are guesses, with confidence 0",
+            f"{len(rows):,} samples, such as {ids[rows[0]]}, have only {which}, which says nothing "
+            "about the clusters: their labels are guesses, with confidence 0",
             DataWarning,
             stacklevel=3,
         )

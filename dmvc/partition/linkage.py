@@ -6,7 +6,7 @@ they part two small ones. The halves of one cluster have a wide border, which sh
     linkage(a, b) = W_ab / (vol_a vol_b)^power.
 
 Power 1 is modularity's own order of merging. At 1/2 the linkage is an entry of the normalised graph
-between the communities, which does not depend on their scale, but lets a large one swallow the rest.
+between the communities, which does not depend on their scale, but lets a large one take the rest.
 """
 
 import numpy as np
@@ -23,6 +23,8 @@ _POWER = 2 / 3
 _SURPLUS, _MOST_TRIES = 1.4, 4
 #: With no number given, it starts at this resolution and ends at this linkage of power 1/2.
 _RESOLUTION, _WEAKEST_LINKAGE = 2.0, 0.06
+#: Among many pieces of one cluster each link is weak, but a piece keeps less than this inside.
+_LEAST_COHESION = 0.5
 
 
 def uneven_communities(
@@ -54,6 +56,7 @@ def merge_linked(
 
     W is the (k, k) graph between communities, and the result each one's cluster. Those with a
     volume under `tau` first join the larger one that they have most links to, or the largest.
+    A cluster with most of its links outside goes on merging under `weakest` too.
     """
     volume = W.sum(axis=1)
     large = np.flatnonzero(volume >= min(tau, volume.max()))
@@ -64,7 +67,10 @@ def merge_linked(
     while len(A) > fewest:
         linkage = np.triu(A / np.outer(volume := A.sum(axis=1), volume) ** power, 1)
         if linkage.max() < weakest:
-            break
+            is_piece = A.diagonal() < _LEAST_COHESION * volume
+            if not is_piece.any():
+                break
+            linkage *= is_piece[:, None] | is_piece
         a, b = np.unravel_index(linkage.argmax(), A.shape)
         if a == b:  # nothing is linked any more, so the two smallest join
             a, b = np.sort(np.argsort(volume, kind="stable")[:2])

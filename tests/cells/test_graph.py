@@ -28,7 +28,7 @@ def test_types_of_very_unequal_sizes_are_found(n_clusters):
     assert adjusted_rand_score(types, dmvc.GraphClustering(n_clusters).fit_predict(views)) > 0.98
 
 
-@pytest.mark.parametrize("search", ["exact", "index"])
+@pytest.mark.parametrize("search", ["exact", pytest.param("index", marks=pytest.mark.slow)])
 def test_a_sample_weighs_most_the_view_that_tells_its_cluster(search, tmp_path):
     random, types = np.random.default_rng(0), np.arange(900) % 6
     # Each view shows three of the clusters, and lumps the other three.
