@@ -6,7 +6,7 @@ exact search does. So its cost hardly grows with the number of samples.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -126,6 +126,12 @@ class Index:
                 mix_scores(K, weights[rows], present, itself, np.float32(rule.fusion))
                 keep_largest(K.reshape(-1, len(members)), listed.ravel(), first, best, where)
         return weighted_lists(best, where, n_views, (rule.k, rule.wide))
+
+    def of_some(self, positions: np.ndarray, codes: np.ndarray) -> tuple["Index", np.ndarray]:
+        """Return an index of the samples at some ascending positions, and their order in it."""
+        cell = self.leaves.cell[np.cumsum(self.leaves.sizes).searchsorted(positions, "right")]
+        leaves, order = Leaves.split(self.cells, codes, cell)
+        return replace(self, leaves=leaves, shard_rows=len(order)), order
 
     @cached_property
     def _targets(self) -> np.ndarray:

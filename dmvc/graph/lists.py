@@ -11,6 +11,8 @@ from dmvc.runtime.engine import Engine
 from dmvc.runtime.sources import Combined, Source
 from dmvc.runtime.stores import ArrayGroup, Field
 
+_MOST_TRANSPOSED = 2**18
+
 
 @dataclass(frozen=True)
 class NeighbourLists:
@@ -63,8 +65,8 @@ class NeighbourLists:
         """Return the sum of the views' graphs, rows x m, with sorted columns."""
         used = self.weights > 0
         total = csr_from_counts(used.sum(axis=(1, 2)), self.indices[used], self.weights[used], m)
-        # Transposing twice sorts the columns in linear time.
-        total = total.tocsc().tocsr()
+        # Transposing twice sorts the columns in time that is linear in the entries and in m.
+        total = total.tocsc().tocsr() if m < _MOST_TRANSPOSED else total
         total.sum_duplicates()
         return total
 

@@ -10,7 +10,8 @@ from dmvc.errors import InputError
 from dmvc.graph.anchors import Anchors
 from dmvc.graph.codes import Coder
 from dmvc.graph.index import LinkRule
-from dmvc.graph.sample_graph import MOST_EXACT_ROWS, cell_count, exact_graph, indexed_graph
+from dmvc.graph.indexing import Indexing, cell_count
+from dmvc.graph.sample_graph import MOST_EXACT_ROWS, exact_graph
 from dmvc.graph.search import NeighbourSearch
 from dmvc.parameters import choice, number, seed_of, whole
 from dmvc.preprocessing.prepared import PreparedViews
@@ -56,19 +57,9 @@ def neighbor_graph(
         exact = NeighbourSearch(Anchors.of(samples, rows), "fused", k, wide, fusion)
         graph = exact_graph(engine, exact.calibrated(engine), prepared.preprocessing, order)
     else:
-        coder, rule = (
-            Coder.learn(samples[:_LEARNING_ROWS], seed),
-            LinkRule(k, wide, fusion, prepared.view_weights),
-        )
-        graph = indexed_graph(
-            engine,
-            lambda some: ArraySource(samples[some]),
-            order,
-            coder,
-            rule,
-            cell_count(len(rows), 1),
-            seed,
-        )
+        coder, n_cells = Coder.learn(samples[:_LEARNING_ROWS], seed), cell_count(len(rows), 1)
+        how = (order, coder, LinkRule(k, wide, fusion, prepared.view_weights), n_cells, seed)
+        graph = Indexing(engine, lambda some: ArraySource(samples[some]), *how).graph()
     rows = rows[graph.rows]
     S = spread_rows(graph.load(engine)[np.argsort(rows)], prepared.mask.sum(axis=1) > 0)
     S.resize((len(prepared), len(prepared)))

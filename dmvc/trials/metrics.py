@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+from scipy import sparse
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from sklearn.metrics import cluster
 
 from dmvc.errors import InputError
@@ -47,14 +48,19 @@ def score(labels_true: Any, labels_pred: Any, metrics: Sequence[str] = METRICS) 
     classes, clusters = class_codes(classes[known]), cluster_codes(clusters[known])
     placed = clusters >= 0
     clusters[~placed] = len(clusters) + np.arange((~placed).sum())
-    table = cluster.contingency_matrix(classes[placed], clusters[placed])
-    both, same_cluster = _pairs(table), _pairs(table.sum(axis=0))
+    table = (
+        cluster.contingency_matrix(classes[placed], clusters[placed], sparse=True)
+        if placed.any()
+        else (1, 1)
+    )
+    table = sparse.csr_array(table, dtype=np.int64)
+    both, same_cluster = _pairs(table.data), _pairs(table.sum(axis=0))
     same_class = _pairs(np.bincount(classes))
     scores = {
-        "acc": lambda: table[linear_sum_assignment(table, maximize=True)].sum() / len(classes),
+        "acc": lambda: _best_matching(table) / len(classes),
         "nmi": lambda: cluster.normalized_mutual_info_score(classes, clusters),
         "ari": lambda: cluster.adjusted_rand_score(classes, clusters),
-        "purity": lambda: table.max(axis=0, initial=0).sum() / len(classes),
+        "purity": lambda: table.max(axis=0).sum() / len(classes),
         "fscore": lambda: 2 * both / max(same_cluster + same_class, 1),
         "precision": lambda: both / max(same_cluster, 1),
         "recall": lambda: both / max(same_class, 1),
@@ -75,6 +81,15 @@ def cluster_codes(labels: np.ndarray) -> np.ndarray:
 def class_codes(labels: np.ndarray) -> np.ndarray:
     """Number the classes from 0 in order of appearance, with -1 where the class is unknown."""
     return pd.factorize(labels)[0]
+
+
+def _best_matching(table: sparse.csr_array) -> int:
+    """Return the largest sum of a one-to-one matching, without a dense classes x clusters table."""
+    # Every class must be matched, so each gets a spare cluster. Every pair counts one more.
+    raised = sparse.csr_array((table.data + 1.0, table.indices, table.indptr), table.shape)
+    offers = sparse.hstack([raised, sparse.eye_array(table.shape[0])], format="csr")
+    pairs = min_weight_full_bipartite_matching(offers, maximize=True)
+    return round(offers[pairs].sum()) - table.shape[0]
 
 
 def _pairs(counts: np.ndarray) -> int:

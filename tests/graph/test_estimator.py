@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import dmvc
-from dmvc.methods.graph import solver
+from dmvc.methods.graph import results
 from tests.tcgl.planted import acc, blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
@@ -62,7 +62,7 @@ def test_the_other_estimators_transform_too(kind):
 
 
 def test_a_coarsened_graph_keeps_a_rare_group_and_so_does_a_small_model(small_shards, monkeypatch):
-    monkeypatch.setattr(solver, "reference_rows", lambda *_: 400)
+    monkeypatch.setattr(results, "reference_rows", lambda *_: 400)
     views, y = blobs((1000,) * 4 + (50,), (16, 16, 16), apart=1.5, rate=0.3)
     model = dmvc.GraphClustering(5, search="index").fit(fitted := [view[:3600] for view in views])
     assert len(model.predictor.model.rows) < 500

@@ -62,3 +62,15 @@ def test_unplaced_samples_are_wrong_even_when_they_form_a_class():
 def test_unusable_classes_are_refused(classes):
     with pytest.raises(InputError):
         score(classes, [0, 1, 2])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_sparse_matching_is_the_best_of_the_dense_table(seed):
+    from scipy.optimize import linear_sum_assignment
+
+    random = np.random.default_rng(seed)
+    classes, clusters = (random.integers(random.integers(1, 30), size=60) for _ in range(2))
+    table = np.zeros((30, 30))
+    np.add.at(table, (classes, clusters), 1)
+    best = table[linear_sum_assignment(table, maximize=True)].sum()
+    assert score(classes, clusters)["acc"] == best / 60

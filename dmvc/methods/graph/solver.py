@@ -1,57 +1,31 @@
 """Graph clustering's steps: link the samples, partition the graph, and let neighbours vote."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.matrices import unit_rows
 from dmvc.graph.codes import Coder
-from dmvc.graph.index import IndexedSamples, Leaves, LinkRule
+from dmvc.graph.index import LinkRule
+from dmvc.graph.indexing import Indexing, cell_count
 from dmvc.graph.near_copies import NearCopies
 from dmvc.graph.sample import FitSample, rows_by_index
-from dmvc.graph.sample_graph import SampleGraph, cell_count, exact_graph, indexed_graph, unpadded
+from dmvc.graph.sample_graph import SampleGraph, exact_graph
 from dmvc.graph.search import NeighbourSearch
-from dmvc.methods.contract import Solution, StoredRows
-from dmvc.methods.graph.model import FittedLabels, GraphModel
-from dmvc.methods.graph.settings import EMBEDDED_CLUSTERS, Settings, reference_rows
-from dmvc.methods.graph.weighing import weigh_samples
+from dmvc.methods.contract import Solution
+from dmvc.methods.graph.results import Finished, Partition, finish
+from dmvc.methods.graph.settings import EMBEDDED_CLUSTERS, Settings
 from dmvc.partition import linkage
-from dmvc.partition.assignment import Labelling
 from dmvc.partition.coarsening import coarsen
 from dmvc.partition.leiden import communities
 from dmvc.partition.spectral import embed_square
 from dmvc.partition.voting import vote
 from dmvc.preprocessing.hashing import seeded_priority
 from dmvc.runtime.engine import Engine, PartialSums
-from dmvc.runtime.shuffle import Shuffled
-from dmvc.runtime.sources import ArraySource, Combined, Source
-from dmvc.runtime.stores import ArrayGroup, Field
+from dmvc.runtime.sources import Combined
 
 _VOTES = 2
-#: With an index, the clusters' means are of about this many samples.
-_MEAN_ROWS = 8192
-
-
-@dataclass(frozen=True)
-class Partition:
-    """By position: each sample's label, and the node of the partitioned graph that it is in."""
-
-    labels: np.ndarray
-    node: np.ndarray
-    #: The nodes' embedding.
-    F: np.ndarray
-    resolution: float | None
-
-
-@dataclass(frozen=True)
-class Finished:
-    """The model, and the fit's results as one record per sample, each block sorted by row."""
-
-    model: GraphModel
-    records: ArrayGroup
-    rows: np.ndarray
 
 
 def solve(sample: FitSample, settings: Settings) -> Solution:
@@ -60,24 +34,13 @@ def solve(sample: FitSample, settings: Settings) -> Solution:
     search = _exact_search(sample, settings) if settings.exact else None
     graph = engine.checkpoint("graph", SampleGraph, partial(_link, sample, settings, search))
     found = engine.checkpoint("partition", Partition, partial(_partition, sample, graph, settings))
-    done = engine.checkpoint("model", Finished, partial(_finish, sample, graph, found, search))
+    done = engine.checkpoint("model", Finished, partial(finish, sample, graph, found, search))
     for group in (graph.group, graph.shards):
         if group:
             engine.drop(group)
-    reads: dict[str, Source] = {
-        "records": Shuffled(engine.field(done.records, "records"), done.rows)
-    }
     return Solution(
         done.model,
-        StoredRows(
-            partial(
-                _unpack,
-                width=found.F.shape[1],
-                n_views=sample.shape.n_views,
-                n_input=sample.shape.n_input,
-            ),
-            reads,
-        ),
+        done.stored_rows(engine),
         anchor_rows=np.arange(sample.shape.n_input, dtype=np.int32),
         n_clusters=settings.n_clusters or int(found.labels.max()) + 1,
         attributes={"resolution_": found.resolution},
@@ -104,7 +67,7 @@ def _link(sample: FitSample, settings: Settings, search: NeighbourSearch | None)
         rows = sample.rows[sample.subsample[: sample.shape.sample_rows]]
         return Coder.learn(learned.apply(scan.read(engine, rows)), seed)
 
-    return indexed_graph(
+    return Indexing(
         engine,
         lambda rows: Combined(learned.apply, [scan.source(sample.rows[rows])]),
         seeded_priority(scan.hashes(sample.rows), seed),
@@ -112,7 +75,7 @@ def _link(sample: FitSample, settings: Settings, search: NeighbourSearch | None)
         LinkRule(settings.k, settings.wide, settings.fusion, learned.view_weights),
         cell_count(sample.shape.n, settings.most_clusters(sample.shape.n)),
         seed,
-    )
+    ).graph()
 
 
 def _partition(sample: FitSample, graph: SampleGraph, settings: Settings) -> Partition:
@@ -157,88 +120,3 @@ def _revote(engine: Engine, graph: SampleGraph, labels: np.ndarray) -> np.ndarra
 
 def _vote(labels: np.ndarray, S: sparse.csr_array) -> tuple[dict, PartialSums]:
     return {}, {"labels": [vote(S, labels)[0]]}
-
-
-def _finish(
-    sample: FitSample, graph: SampleGraph, found: Partition, search: NeighbourSearch | None
-) -> Finished:
-    engine, n = replace(sample.engine, block_rows=graph.group.block_rows), len(graph.rows)
-    inputs = sample.rows[graph.rows].astype(np.int32)
-    hashes, kept = sample.scan.hashes(inputs), np.ones(n, bool)
-    reads: dict[str, Source] = {
-        name: engine.field(graph.group, name) for name in graph.group.fields
-    }
-    if graph.shards:
-        count = reference_rows(
-            n, found.labels.max() + 1, 2 * graph.shards.fields["codes"].row_shape[0]
-        )
-        kept = _reference(found.labels, seeded_priority(hashes, sample.seed), count)
-        reads["codes"] = engine.field(graph.shards, "codes")
-    reads |= {"span": ArraySource(range(n)), "kept": ArraySource(kept)}
-    priority, c = seeded_priority(hashes, sample.seed), found.labels.max() + 1
-    chosen = _reference(found.labels, priority, min(max(_MEAN_ROWS, 12 * c), n))
-    means, reads["shares"] = weigh_samples(engine, sample, graph, found.labels, chosen, priority)
-    width = (
-        2 + found.F.shape[1] + sample.shape.n_views + 2 * graph.group.fields["weights"].row_shape[0]
-    )
-    records = engine.new_group("records", n, {"records": Field([width], "int32")})
-    sums = engine.run("weighing votes", _record, (found, inputs), range(n), reads, records)
-    parts = {name: np.concatenate(sums.pop(name)) for name in list(sums)}
-    positions, indexed = np.flatnonzero(kept), None
-    if index := graph.index:
-        cell = np.repeat(index.leaves.cell, index.leaves.sizes)[positions]
-        leaves, order = Leaves.split(index.cells, parts["codes"], cell)
-        index, positions = replace(index, leaves=leaves, shard_rows=len(order)), positions[order]
-        indexed, parts["F"] = (
-            IndexedSamples(index, parts["codes"][order], hashes[positions]),
-            parts["F"][order],
-        )
-    order = np.argsort(hashes, kind="stable")
-    fitted = FittedLabels(hashes[order], found.labels[order], parts["confidence"][order])
-    reference = (inputs[positions], sample.shape.n_input, found.labels[positions], parts["F"])
-    rows = np.searchsorted(sample.rows, parts["rows"]).astype(np.int32)
-    return Finished(GraphModel(search, indexed, *reference, fitted, means), records, rows)
-
-
-def _reference(labels: np.ndarray, priority: np.ndarray, count: int) -> np.ndarray:
-    """Choose about `count` samples: the same share of each cluster, but enough of a small one."""
-    sizes = np.bincount(labels)
-    quota = np.maximum(sizes * (count / len(labels)), min(count / len(sizes), 64))
-    order, kept = np.lexsort((priority, labels)), np.zeros(len(labels), bool)
-    kept[order] = np.arange(len(labels)) < np.repeat(np.cumsum(sizes) - sizes + quota, sizes)
-    return kept | (count == len(labels))
-
-
-def _record(
-    shared: tuple[Partition, np.ndarray],
-    indices: np.ndarray,
-    weights: np.ndarray,
-    span: range,
-    kept: np.ndarray,
-    shares: np.ndarray,
-    codes: np.ndarray | None = None,
-) -> tuple[dict, PartialSums]:
-    (found, inputs), own = shared, slice(span.start, span.stop)
-    S, F = unpadded(indices, weights, len(inputs)), found.F[found.node[own]]
-    labels, confidence = vote(S, found.labels, found.labels[own])
-    if len(found.F) < len(inputs):
-        # The samples of a group differ by their neighbours.
-        by_node = sparse.csr_array(
-            (S.data, found.node[S.indices], S.indptr), (len(F), len(found.F))
-        )
-        F = unit_rows(by_node @ found.F + np.float32(1e-3) * F)
-    floats = np.column_stack([confidence, F, shares, weights]).view(np.int32)
-    order = np.argsort(inputs[own])
-    sums = {"rows": inputs[own][order], "confidence": confidence, "F": F[kept]}
-    sums |= {} if codes is None else {"codes": codes[kept]}
-    records = np.column_stack([labels, floats, inputs[indices]])[order]
-    return {"records": records}, {name: [part] for name, part in sums.items()}
-
-
-def _unpack(records: np.ndarray, width: int, n_views: int, n_input: int) -> Labelling:
-    slots = (records.shape[1] - 2 - width - n_views) // 2
-    floats = records[:, 1:-slots].copy().view(np.float32)
-    S = unpadded(records[:, -slots:], floats[:, -slots:], n_input)
-    S.sort_indices()
-    more = {"sample_view_weights": floats[:, 1 + width : -slots]}
-    return Labelling(records[:, 0], floats[:, 0], floats[:, 1 : 1 + width], S, more)

@@ -1,0 +1,138 @@
+"""From a partition of the graph to each sample's results, and to the model."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.data.matrices import unit_rows
+from dmvc.graph.index import IndexedSamples
+from dmvc.graph.sample import FitSample
+from dmvc.graph.sample_graph import SampleGraph, unpadded
+from dmvc.graph.search import NeighbourSearch
+from dmvc.methods.contract import StoredRows
+from dmvc.methods.graph.model import FittedLabels, GraphModel
+from dmvc.methods.graph.settings import reference_rows
+from dmvc.methods.graph.weighing import weigh_samples
+from dmvc.partition.assignment import Labelling
+from dmvc.partition.voting import vote
+from dmvc.preprocessing.hashing import seeded_priority
+from dmvc.runtime.engine import Engine, PartialSums
+from dmvc.runtime.shuffle import Shuffled
+from dmvc.runtime.sources import ArraySource, Source
+from dmvc.runtime.stores import ArrayGroup, Field
+
+#: The model keeps this many samples of a small cluster, unless clusters are very many.
+_KEPT_OF_EACH = 64
+#: With an index, the clusters' means are of about this many samples.
+_MEAN_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Partition:
+    """By position: each sample's label, and the node of the partitioned graph that it is in."""
+
+    labels: np.ndarray
+    node: np.ndarray
+    #: The nodes' embedding.
+    F: np.ndarray
+    resolution: float | None
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The model, and a record per fitted sample: its labelling and its links.
+
+    One array holds them all, as 32-bit words, so that sorting them back takes few reads.
+    """
+
+    model: GraphModel
+    records: ArrayGroup
+    #: The fit's row that each record belongs to. They ascend within each block.
+    rows: np.ndarray
+
+    def stored_rows(self, engine: Engine) -> StoredRows:
+        """Return what reads the records in the order of the fit's rows."""
+        width, n_views = self.model.embedding.shape[1], len(self.model.means.means)
+        unpack = partial(_unpack, width=width, n_views=n_views, n_input=self.model.n_input)
+        source = Shuffled(engine.field(self.records, "records"), self.rows)
+        return StoredRows(unpack, {"records": source})
+
+
+def finish(
+    sample: FitSample, graph: SampleGraph, found: Partition, search: NeighbourSearch | None
+) -> Finished:
+    """Store the records, and gather the samples that the model keeps."""
+    n, links = len(graph.rows), graph.group
+    engine = replace(sample.engine, block_rows=links.block_rows)
+    inputs = sample.rows[graph.rows].astype(np.int32)
+    hashes, kept = sample.scan.hashes(inputs), np.ones(n, bool)
+    priority, c = seeded_priority(hashes, sample.seed), found.labels.max() + 1
+    reads: dict[str, Source] = {name: engine.field(links, name) for name in links.fields}
+    if graph.shards:
+        code_bytes = 2 * graph.shards.fields["codes"].row_shape[0]
+        kept = _reference(found.labels, priority, reference_rows(n, c, code_bytes))
+        reads["codes"] = engine.field(graph.shards, "codes")
+    reads |= {"span": ArraySource(range(n)), "kept": ArraySource(kept)}
+    chosen = _reference(found.labels, priority, min(max(_MEAN_ROWS, 12 * c), n))
+    means, reads["shares"] = weigh_samples(engine, sample, graph, found.labels, chosen, priority)
+    width = 2 + found.F.shape[1] + sample.shape.n_views + 2 * links.fields["weights"].row_shape[0]
+    records = engine.new_group("records", n, {"records": Field([width], "int32")})
+    sums = engine.run("weighing votes", _record, (found, inputs), range(n), reads, records)
+    parts = {name: np.concatenate(sums.pop(name)) for name in list(sums)}
+
+    positions, F, indexed = np.flatnonzero(kept), parts["F"], None
+    if graph.index:
+        index, order = graph.index.of_some(positions, parts["codes"])
+        positions, F = positions[order], F[order]
+        indexed = IndexedSamples(index, parts["codes"][order], hashes[positions])
+    order = np.argsort(hashes, kind="stable")
+    fitted = FittedLabels(hashes[order], found.labels[order], parts["confidence"][order])
+    reference = (inputs[positions], sample.shape.n_input, found.labels[positions], F)
+    rows = np.searchsorted(sample.rows, parts["rows"]).astype(np.int32)
+    return Finished(GraphModel(search, indexed, *reference, fitted, means), records, rows)
+
+
+def _reference(labels: np.ndarray, priority: np.ndarray, count: int) -> np.ndarray:
+    """Choose about `count` samples: the same share of each cluster, but enough of a small one."""
+    sizes = np.bincount(labels)
+    quota = np.maximum(sizes * (count / len(labels)), min(count / len(sizes), _KEPT_OF_EACH))
+    order, kept = np.lexsort((priority, labels)), np.zeros(len(labels), bool)
+    kept[order] = np.arange(len(labels)) < np.repeat(np.cumsum(sizes) - sizes + quota, sizes)
+    return kept | (count == len(labels))
+
+
+def _record(
+    shared: tuple[Partition, np.ndarray],
+    indices: np.ndarray,
+    weights: np.ndarray,
+    span: range,
+    kept: np.ndarray,
+    shares: np.ndarray,
+    codes: np.ndarray | None = None,
+) -> tuple[dict, PartialSums]:
+    (found, inputs), own = shared, slice(span.start, span.stop)
+    S, F = unpadded(indices, weights, len(inputs)), found.F[found.node[own]]
+    labels, confidence = vote(S, found.labels, found.labels[own])
+    if len(found.F) < len(inputs):
+        # The samples of a group differ by their neighbours.
+        by_node = sparse.csr_array(
+            (S.data, found.node[S.indices], S.indptr), (len(F), len(found.F))
+        )
+        F = unit_rows(by_node @ found.F + np.float32(1e-3) * F)
+    floats = np.column_stack([confidence, F, shares, weights]).view(np.int32)
+    order = np.argsort(inputs[own])
+    sums = {"rows": inputs[own][order], "confidence": confidence, "F": F[kept]}
+    sums |= {} if codes is None else {"codes": codes[kept]}
+    records = np.column_stack([labels, floats, inputs[indices]])[order]
+    return {"records": records}, {name: [part] for name, part in sums.items()}
+
+
+def _unpack(records: np.ndarray, width: int, n_views: int, n_input: int) -> Labelling:
+    slots = (records.shape[1] - 2 - width - n_views) // 2
+    floats = records[:, 1:-slots].copy().view(np.float32)
+    S = unpadded(records[:, -slots:], floats[:, -slots:], n_input)
+    S.sort_indices()
+    more = {"sample_view_weights": floats[:, 1 + width : -slots]}
+    return Labelling(records[:, 0], floats[:, 0], floats[:, 1 : 1 + width], S, more)
