@@ -137,6 +137,8 @@ def _join(lake: Lake, url: str, resources: Resources, run_pass: Pass) -> None:
     ]
     spans, owners = list(chain(*cut)), np.repeat(np.arange(len(cut)), list(map(len, cut)))
     starts = np.cumsum([0, *(sum(span.n_rows for span in piece) for piece in spans)])
+    if resources.client is None and len(spans) < resources.slots:
+        tables = [replace(table, threaded=True) for table in tables]
     pieces = Pieces(tables, owners, starts, f"{url}/{EXCHANGE}")
     numbering = number_rows(pieces, spans, -(-int(starts[-1]) * ROW_BYTES // task_bytes), run_pass)
     check_count(numbering.n_samples, MAX_SAMPLES, "samples", "the input")

@@ -22,7 +22,8 @@ from dmvc.lake.schema import (
     roles_of,
 )
 
-_BATCH_BYTES = 2**23
+_BATCH_BYTES = 2**24
+_TURNED_AT_ONCE = 64
 
 
 class Span(NamedTuple):
@@ -56,6 +57,8 @@ class Table:
     dtype: np.dtype
     id_type: pa.DataType
     label_type: pa.DataType | None
+    #: Whether pyarrow may decode columns side by side, since there are cores that no task uses.
+    threaded: bool = False
 
     @classmethod
     def of(cls, name: str, source: str, files: Sequence[File], wishes: Wishes) -> "Table":
@@ -142,8 +145,8 @@ class Table:
         """Yield the features of some rows, a few megabytes at a time. A null becomes NaN."""
         size, done = max(_BATCH_BYTES // (self.width * self.dtype.itemsize), 64), 0
         with span.file.open() as opened:
-            for batch in opened.iter_batches(size, span.groups, self.roles.features, False):
-                columns = [batch.column(name) for name in self.roles.features]
+            for batch in opened.iter_batches(size, span.groups, self.roles.features, self.threaded):
+                columns = batch.select(self.roles.features).columns
                 try:
                     yield self._matrix(columns)
                 except _RaggedError as error:
@@ -157,7 +160,11 @@ class Table:
 
     def _matrix(self, columns: list[pa.Array]) -> np.ndarray:
         if not self.has_lists:
-            return np.ascontiguousarray(np.array([self._numbers(each) for each in columns]).T)
+            rows = np.empty((len(columns[0]), len(columns)), self.dtype)
+            for at in range(0, len(columns), _TURNED_AT_ONCE):  # a band that stays in the cache
+                band = slice(at, at + _TURNED_AT_ONCE)
+                rows[:, band] = np.array(list(map(self._numbers, columns[band]))).T
+            return rows
         parts = [
             self._vectors(cells, name, length) if length else self._numbers(cells)[:, None]
             for cells, name, length in zip(columns, self.roles.features, self.lengths, strict=True)
