@@ -138,8 +138,9 @@ def explain_fit(
 def _cluster_table(model: MultiViewClustering) -> pd.DataFrame:
     placed = model.labels_ >= 0
     sizes = np.bincount(model.labels_[placed])
-    confidence = np.bincount(model.labels_[placed], model.confidence_[placed]) / sizes
-    columns = {"cluster": np.arange(len(sizes)), "n_samples": sizes, "confidence": confidence}
+    used = np.flatnonzero(sizes)  # Matching to an earlier run leaves gaps.
+    confidence = np.bincount(model.labels_[placed], model.confidence_[placed])[used] / sizes[used]
+    columns = {"cluster": used, "n_samples": sizes[used], "confidence": confidence}
     return pd.DataFrame(columns)
 
 
@@ -148,7 +149,8 @@ def _add_refits(
 ) -> None:
     stability = refits.resample(model, subset, count, progress)
     found.resample_ari = stability.ari[~np.isnan(stability.ari)].tolist()
-    found.clusters["stability"] = pd.Series(stability.clusters, subset.clusters)
+    by_cluster = pd.Series(stability.clusters, subset.clusters)
+    found.clusters["stability"] = found.clusters["cluster"].map(by_cluster)
     found.samples = pd.DataFrame(
         {
             "id": subset.data.ids,

@@ -79,6 +79,10 @@ def cluster(
             show_default=False,
         ),
     ] = None,
+    match: Annotated[
+        str | None,
+        typer.Option(metavar="EARLIER_OUT", help="Keep the cluster numbers of this earlier run."),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Cluster the samples, and write the labels, run.json, the model and an explanation to OUT."""
@@ -96,7 +100,7 @@ def cluster(
     if labels_format not in ("csv", "parquet"):
         raise InputError(f"--labels-format is csv or parquet, not {labels_format!r}")
     refuse_inputs(run_files(out, labels_format), known.files(reading, inputs))
-    output = Output(out, overwrite, labels_format, keep_samples)
+    output = Output(out, overwrite, labels_format, keep_samples, match)
     load = partial(Workplace.load, inputs=inputs, reading=reading, known=known)
     cluster_into(output, model, load, placement, inputs, None if labels_only else explaining)
     say(f"the labels are in {out.rstrip('/')}/labels.{labels_format}")
@@ -111,6 +115,8 @@ class Output:
     labels_format: str = "csv"
     #: Whether the model has each sample's embedding and graph. None leaves it to the run's size.
     keep_samples: bool | None = None
+    #: The run whose cluster numbers are kept.
+    match: str | None = None
 
 
 def cluster_into(
@@ -124,6 +130,7 @@ def cluster_into(
     """Fit and write one run, and print its summary. `load` gives the data and a sheet or None."""
     from dmvc.data.limits import is_huge
     from dmvc.io.outputs import run_folder
+    from dmvc.methods.saving import load_model
     from dmvc.runtime.resources import DefaultStore
 
     clock, overwrite = _Clock("reading"), output.overwrite
@@ -141,19 +148,24 @@ def cluster_into(
         )
         if explaining or run_folder.is_explained(out):
             (explaining or ExplainOptions()).check_output(out, overwrite)
+        is_finished = placement.resume and not overwrite and (out / run_folder.RECORD).exists()
+        earlier = load_model(output.match, samples=False) if output.match else None
         data, table = load(workplace)
         asks_nothing = explaining == ExplainOptions() and table is None
         if asks_nothing and is_huge(data.n_samples):
             say("note: so large a run is not explained by default; dmvc explain does that")
             explaining = None
         sheet = explaining.check(data, table) if explaining else None
-        if placement.resume and not overwrite and (out / run_folder.RECORD).exists():
+        if is_finished:
+            if output.match and "matching" not in run_folder.read_record(out):
+                raise InputError(f"cannot resume: the finished run in {out} had no --match")
             model = _finished(out, model, data, workplace.memory)
             if asks_nothing and (out / run_folder.EXPLANATION).exists():
                 return
         else:
-            about = {"inputs": inputs, "notes": data.notes, "warnings": doubts}
-            _fit_and_write(folder, output, model, data, workplace, clock, about)
+            about: dict[str, Any] = {"inputs": inputs, "notes": data.notes, "warnings": doubts}
+            about |= {"matched_to": output.match} if output.match else {}
+            _fit_and_write(folder, output, model, earlier, data, workplace, clock, about)
         workplace.close_cluster()
         # The run is whole by now, so that nothing is lost if this is cut short.
         if explaining:
@@ -165,6 +177,7 @@ def _fit_and_write(
     folder: "RunFolder",
     output: Output,
     model: "MultiViewClustering",
+    earlier: "MultiViewClustering | None",
     data: "Dataset",
     workplace: Workplace,
     clock: "_Clock",
@@ -186,7 +199,10 @@ def _fit_and_write(
         store=workplace.store,
         resume=workplace.placement.resume,
     )
-    with workplace.progress() as progress, model.fitting(data, progress) as labels:
+    with (
+        workplace.progress() as progress,
+        model.fitting(data, progress, match=earlier, samples=samples) as labels,
+    ):
         progress("writing", 0, 1)
         scores = scores_of(labels, data)
         record = run_record(model, about | ({"scores": scores} if scores else {}))
@@ -199,8 +215,10 @@ def _fit_and_write(
 
 def print_summary(model: "MultiViewClustering", scores: dict[str, float] | None) -> None:
     """Print what was found, and the scores where there are labels."""
+    from dmvc.runtime.memmap import cluster_sizes
+
     weights = zip(model.view_names_, model.view_weights_, strict=True)
-    found = int(model.labels_.max()) + 1
+    found = int((cluster_sizes(model.labels_) > 0).sum())
     print(f"{len(model.labels_)} samples in {found} cluster{'s' * (found != 1)}")
     if model.candidates_:
         best = sorted(model.candidates_, key=lambda row: -row["score"])[:_CANDIDATES_PRINTED]
@@ -214,6 +232,23 @@ def print_summary(model: "MultiViewClustering", scores: dict[str, float] | None)
     print("view weights: " + ", ".join(f"{name} {weight:.2f}" for name, weight in weights))
     if scores:
         print(score_line(scores))
+    if model.matching_:
+        _print_matching(model.matching_)
+
+
+def _print_matching(report: dict[str, Any]) -> None:
+    def listed(numbers: list[int]) -> str:
+        return ", ".join(map(str, numbers))
+
+    print(
+        f"{len(report['kept'])} clusters keep their numbers, and {report['share_unchanged']:.1%} "
+        "of the samples that the earlier run can place keep theirs"
+    )
+    lines = [f"{name}: {listed(report[name])}" for name in ("new", "gone") if report[name]]
+    lines += [f"split: {e['earlier']} into {listed(e['clusters'])}" for e in report["split"]]
+    lines += [f"merged: {listed(e['earlier'])} into {e['cluster']}" for e in report["merged"]]
+    for line in lines:
+        print(f"  {line}")
 
 
 def score_line(scores: dict[str, float]) -> str:

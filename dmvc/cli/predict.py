@@ -43,6 +43,7 @@ def predict(
     from dmvc.data.limits import is_huge
     from dmvc.io.outputs.label_files import labels_output
     from dmvc.io.outputs.run_folder import run_files
+    from dmvc.methods.predicting import predicted_columns
     from dmvc.methods.saving import load_model
     from dmvc.runtime.checkpoints import discard_state
     from dmvc.runtime.ownership import refuse_inputs
@@ -62,7 +63,9 @@ def predict(
         model.set_params(executor=workplace.executor, n_threads=placement.threads)
         with (
             workplace.progress() as progress,
-            model.predicting(data, progress, scored, store if needs_store else None) as labels,
+            predicted_columns(
+                model, data, progress, scored, store if needs_store else None
+            ) as labels,
         ):
             scores, unlike = scores_of(labels, data), scored and _count_unlike(labels)
             write(labels.with_column("id", data.per_sample("ids")))

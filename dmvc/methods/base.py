@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -17,7 +16,7 @@ from dmvc.data.matrices import spread_rows
 from dmvc.errors import InputError
 from dmvc.graph.sample import FitSample
 from dmvc.lake.frames import joined_frames
-from dmvc.methods import choosing, diagnostics, fitting, novelty, silent_views, transfer
+from dmvc.methods import choosing, diagnostics, fitting, novelty, predicting, silent_views, transfer
 from dmvc.methods.contract import GRAPH_METHOD, Solution
 from dmvc.methods.labelling import label_new
 from dmvc.methods.predictor import Predictor
@@ -25,10 +24,11 @@ from dmvc.parameters import choice, plain, seed_of, whole
 from dmvc.preprocessing.sample import feature_limits, preparations_of
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Sampling, Shape
+from dmvc.preprocessing.stream import DIGEST_PREFIX
 from dmvc.runtime.columns import Columns
-from dmvc.runtime.engine import Progress, local_engine
+from dmvc.runtime.engine import Progress
 from dmvc.runtime.planning import Needs, Plan
-from dmvc.runtime.resources import open_resources
+from dmvc.runtime.resources import open_resources, passing_store
 
 #: These say where and how a fit runs, and never change its result.
 PLACEMENT_PARAMETERS = ("executor", "memory", "store", "resume", "n_threads")
@@ -112,7 +112,13 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         )
 
     def fit(
-        self, X: Any, y: Any = None, *, mask: Any = None, progress: Progress | None = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        mask: Any = None,
+        progress: Progress | None = None,
+        match: Any = None,
     ) -> Self:
         """Cluster the samples.
 
@@ -120,38 +126,40 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         ----------
         X : Dataset, or list or dict of views
             NumPy, SciPy sparse, pandas, zarr or Dask arrays with samples in rows. An all-NaN row
-            is a missing view.
+            is a missing view. DataFrames, of pandas or Dask, are joined on their ids.
         y : ignored
         mask : array of shape (n_samples, n_views), optional
             True where a sample has a view.
         progress : callable, optional
             Called as ``progress(stage, done, total)``.
+        match : fitted estimator, optional
+            An earlier fit of the same views. Clusters keep its numbers, and ``matching_`` tells
+            which are new, gone, split or merged.
 
         Returns
         -------
         self
         """
-        with joined_frames(X, self, progress) as X, self.fitting(as_dataset(X, mask), progress):
+        with (
+            joined_frames(X, self, progress) as X,
+            self.fitting(as_dataset(X, mask), progress, match=match),
+        ):
             return self
 
     @contextmanager
-    def fitting(self, data: Dataset, progress: Progress | None = None) -> Iterator[Columns]:
-        """Fit, and keep the run resumable until the block, which may write the result, ends."""
-        with fitting.run_fit(self, data, progress) as fitted:
+    def fitting(
+        self, data: Dataset, progress: Progress | None = None, **options: Any
+    ) -> Iterator[Columns]:
+        """Fit, and keep the run resumable until the block, which may write the result, ends.
+
+        The options are `match`, as in `fit`, and `samples`. If that is False, a huge fit need not
+        give each sample its embedding and its row of the graph.
+        """
+        with fitting.run_fit(self, data, progress, **options) as fitted:
             self.predictor: Predictor = fitted.pop("predictor")
             columns = fitted.pop("columns")
             self.__dict__.update(fitted)
             yield columns
-
-    @contextmanager
-    def predicting(
-        self, data: Dataset, progress: Progress | None, scored: bool, store: str | None
-    ) -> Iterator[Columns]:
-        """Yield each sample's cluster and confidence, and if `scored` its novelty, for writing."""
-        model = copy(self).set_params(store=store)
-        labels, confidence = model.predict(data, return_confidence=True, progress=progress)
-        novelty = {"novelty": model.novelty(data, progress=progress)} if scored else {}
-        yield Columns.of(local_engine(), cluster=labels, confidence=confidence, **novelty)
 
     def predict(
         self,
@@ -187,8 +195,14 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
             Only with `return_confidence`.
         """
         check_is_fitted(self, "predictor")
+        if types is not None and (rows := getattr(self, "sieved_rows_", None)) is not None:
+            if (types := np.asarray(types, object)).shape != (n := len(vars(self)["labels_"]),):
+                raise InputError(f"types needs a value for each of {n:,} samples")
+            types = types[rows]  # The model counts its rows among these.
         voter, names = (None, None) if types is None else transfer.voter(self.predictor, types)
         with joined_frames(X, self, progress) as X:
+            if mask is None and types is None and predicting.can_stream(self, X):
+                return self._predict_streamed(X, return_confidence, progress)
             usable, found = self._label(X, mask, progress, "labels", "confidence", model=voter)
         if names is None:
             labels = spread_rows(self.predictor.cluster_numbers[found[0]] + 1, usable) - 1
@@ -277,8 +291,16 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
 
     def was_fitted_on(self, data: Dataset) -> bool:
         """Tell whether the data has the very values of the fit."""
+        if (digest := self.predictor.data_digest).startswith(DIGEST_PREFIX):
+            if [view.shape[1] for view in data.views] != self.predictor.schema.widths:
+                return False
+            with (
+                passing_store(self.store) as store,
+                predicting.open_stream(self, data, None, store) as (stream, _),
+            ):
+                return stream.sieve(1, 0, True).digest == digest
         with fitting.scanned(self, data, Schema.of(data)) as (_, _, scan):
-            return scan.digest() == self.predictor.data_digest
+            return scan.digest() == digest
 
     def result_parameters(self) -> dict[str, Any]:
         """Return the parameters that the result depends on, as JSON data."""
@@ -289,6 +311,14 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         shared = MultiViewClustering.__dataclass_fields__.keys() & parameters.keys()
         self.__dict__.update({name: parameters.pop(name) for name in shared})
         return super().set_params(**parameters)
+
+    def _predict_streamed(self, data: Dataset, both: bool, progress: Progress | None) -> Any:
+        with (
+            passing_store(self.store) as store,
+            predicting.predicted_columns(self, data, progress, store=store) as columns,
+        ):
+            labels = columns.sliced("cluster")[:]
+            return (labels, columns.sliced("confidence")[:]) if both else labels
 
     def _label(
         self, X: Any, mask: Any, progress: Progress | None, *names: str, model: Any = None

@@ -1,19 +1,33 @@
 """Warnings about results that would otherwise mislead in silence."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import adjusted_mutual_info_score
 
+from dmvc.data.dataset import Dataset
 from dmvc.errors import DataWarning
 from dmvc.graph.sample import FitSample
 from dmvc.parameters import plain
+from dmvc.preprocessing.scan import InputScan
 from dmvc.preprocessing.sizing import Shape
 
 #: Good runs stay under 0.08 and failed ones exceed 0.12, in adjusted mutual information.
 MOST_PATTERN_INFORMATION = 0.1
+
+
+@dataclass(frozen=True)
+class IdsAt:
+    """The ids of a scan's rows, each of which is read only if a message needs it."""
+
+    data: Dataset
+    scan: InputScan
+
+    def __getitem__(self, row: int) -> Any:
+        return self.data.per_sample("ids")[self.scan.input_rows(np.array([row]))][0]
 
 
 def warn_about_parameters(method: Any, shape: Shape) -> None:
@@ -25,10 +39,11 @@ def warn_about_parameters(method: Any, shape: Shape) -> None:
             _warn(f"{name} has no effect {reason}")
 
 
-def warn_about_rows(sample: FitSample, ids: np.ndarray) -> None:
+def warn_about_rows(sample: FitSample, ids: np.ndarray | None) -> None:
     """Warn about samples without views, unlinked views, few distinct rows and streamed rows."""
     mask, shape = sample.scan.mask, sample.shape
-    warn_about_empty_rows(mask, ids)
+    if ids is not None:
+        warn_about_empty_rows(mask, ids)
     linked = np.array([mask[present].any(axis=0) for present in mask.T])
     count, group = connected_components(linked)
     if count > 1:
@@ -53,7 +68,12 @@ def warn_about_rows(sample: FitSample, ids: np.ndarray) -> None:
 def warn_about_empty_rows(mask: np.ndarray, ids: np.ndarray) -> None:
     """Warn about samples that have no view."""
     if len(empty := np.flatnonzero(~mask.any(axis=1))):
-        _warn(f"{len(empty)} samples, such as {ids[empty[0]]}, have no view: their label is -1")
+        warn_about_empty_count(len(empty), ids[empty[0]])
+
+
+def warn_about_empty_count(count: int, example: Any) -> None:
+    """Warn about so many samples that have no view."""
+    _warn(f"{count} samples, such as {example}, have no view: their label is -1")
 
 
 def check_labels(sample: FitSample, labels: np.ndarray) -> dict[str, float]:
@@ -84,16 +104,24 @@ def check_labels(sample: FitSample, labels: np.ndarray) -> dict[str, float]:
 def _warn_about_repeats(sample: FitSample, labels: np.ndarray) -> None:
     """Warn if enough identical rows for a cluster were fitted as one, and joined a larger group."""
     labelled = np.flatnonzero(labels >= 0)
-    enough = max(len(labelled) / (2 * sample.shape.n_clusters), 10)
-    if len(labelled) - sample.n_distinct + 1 < enough:
+    if len(labelled) - sample.n_distinct + 1 < _enough(len(labelled), sample.n_clusters):
         return
     _, first, counts = np.unique(sample.scan.hashes()[labelled], True, return_counts=True)
     cluster = labels[labelled[first[counts.argmax()]]]
-    if enough <= counts.max() < 0.8 * np.sum(labels == cluster):
+    warn_about_copies(counts.max(), cluster, np.bincount(labels[labelled]), sample.n_clusters)
+
+
+def warn_about_copies(count: int, cluster: int, sizes: np.ndarray, n_clusters: int) -> None:
+    """Warn if so many copies of one sample are enough for a cluster, and are in a larger one."""
+    if _enough(sizes.sum(), n_clusters) <= count < 0.8 * sizes[cluster]:
         _warn(
-            f"{counts.max()} identical samples were fitted as one, and joined cluster {cluster}; "
+            f"{count} identical samples were fitted as one, and joined cluster {cluster}; "
             "if they are a group of their own, set safeguards=False"
         )
+
+
+def _enough(n_samples: int, n_clusters: int) -> float:
+    return max(n_samples / (2 * n_clusters), 10)
 
 
 def _information(labels: np.ndarray, groups: np.ndarray) -> float:

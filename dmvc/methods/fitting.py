@@ -2,26 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dmvc.data.dataset import Dataset
+from dmvc.data.matrices import spread_rows
 from dmvc.data.views import is_dask
 from dmvc.graph.sample import FitSample, draw_fit_sample
-from dmvc.methods import choosing, diagnostics, silent_views
+from dmvc.methods import choosing, diagnostics, matching, silent_views
 from dmvc.methods.contract import Solution
 from dmvc.methods.labelling import label_input
 from dmvc.methods.predictor import Predictor
+from dmvc.methods.streaming import SievedInput, StreamedResults, sieved_rows
 from dmvc.parameters import choice
 from dmvc.preprocessing.scan import InputScan, scan_input
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Sampling, shape_of
+from dmvc.preprocessing.stream import InputStream
 from dmvc.runtime.columns import Columns
 from dmvc.runtime.engine import Engine, Progress
-from dmvc.runtime.memmap import join_dense, join_sparse
+from dmvc.runtime.memmap import join_dense, join_sparse, released_pieces
 from dmvc.runtime.planning import Needs
 from dmvc.runtime.resources import Resources, open_engine, open_resources, passing_store, replan
 
@@ -34,13 +37,17 @@ LARGE_ATTRIBUTES = ("embedding_", "affinity_")
 
 @contextmanager
 def run_fit(
-    method: "MultiViewClustering", data: Dataset, progress: Progress | None
+    method: "MultiViewClustering",
+    data: Dataset,
+    progress: Progress | None,
+    match: Any = None,
+    samples: bool = True,
 ) -> Iterator[dict]:
     """Yield the fitted attributes. The run can be resumed until the block ends."""
     schema, sampling = Schema.of(data), method.sampling(data)
-    with _open_run(method, data, sampling, progress) as (resources, engine):
-        scan = scan_input(engine, data, schema.batch_codes(data))
-        digest = scan.digest()
+    earlier = None if match is None else matching.earlier_model(match, data)
+    with _open_run(method, data, sampling, progress, samples) as (resources, engine):
+        scan, digest, whole = _scan(engine, data, schema, sampling)
         if engine.checkpoints:
             engine.checkpoints.bind_data(digest)
         candidates: list[dict] = []
@@ -50,27 +57,40 @@ def run_fit(
             best = choosing.best_candidate(candidates, method.n_clusters)
             sampling = replace(method.sampling(data, best), seed=sampling.seed)
         sample = draw_fit_sample(engine, scan, sampling)  # preprocess, weigh views, choose anchors
+        if whole and whole.sieved.is_full:
+            sample = replace(sample, n_distinct=whole.sieved.n_usable)
         replan(engine, resources, method.needs(sample.shape))
         diagnostics.warn_about_parameters(method, sample.shape)
-        diagnostics.warn_about_rows(sample, data.ids)
+        diagnostics.warn_about_rows(sample, None if whole else data.ids)
         solution = method.solve(sample)  # build the graph, refine it, partition it
         if solution.n_clusters:
             sample = replace(sample, shape=replace(sample.shape, n_clusters=solution.n_clusters))
-        fitted = _per_sample(sample, solution) | _of_the_fit(sample, solution, scan)
-        numbers = _numbers_by_size(fitted["labels_"], sample)
-        fitted["labels_"] = numbers[fitted["labels_"]]
-        fitted["checks_"] = diagnostics.check_labels(sample, fitted["labels_"])
-        _note_what_views_say(fitted, sample, data)
+        if whole:
+            results: _Results = StreamedResults.of(whole, sample, solution, _unwanted(samples))
+        else:
+            results = _HeldResults.of(sample, solution, data.ids)
+        numbers, report = _numbers_by_size(results, sample), None
+        if earlier is not None:
+            labels, sizes = numbers[results.labels], results.sizes[np.argsort(numbers[:-1])]
+            matched, report = matching.matched_numbers(earlier, data, engine, scan, labels, sizes)
+            numbers[:-1] = matched[numbers[:-1]]
+        fitted = dict.fromkeys(LARGE_ATTRIBUTES) | _of_the_fit(sample, solution, scan)
+        fitted["checks_"] = diagnostics.check_labels(sample, numbers[results.labels])
         learned = (sample.shape, sample.preprocessing, solution.model, numbers)
         predictor = Predictor(schema, *learned, digest, sample.anchors)
-        columns = Columns.of(engine, cluster=fitted["labels_"], confidence=fitted["confidence_"])
-        yield fitted | {"candidates_": candidates, "predictor": predictor, "columns": columns}
+        fitted |= {"candidates_": candidates, "matching_": report, "predictor": predictor}
+        fitted |= results.numbered(numbers)
+        yield _with_ignored_views(fitted, sample.preprocessing.views, data.n_views)
 
 
-def data_needs(method: "MultiViewClustering", data: Dataset) -> Needs:
+def data_needs(method: "MultiViewClustering", data: Dataset, samples: bool = True) -> Needs:
     """Check every parameter against the data's shape, and predict the bytes of a fit."""
-    needs = method.needs(shape_of(data.views, method.sampling(data)))
-    return replace(needs, state=needs.state + _computed_bytes(data))
+    needs = method.needs(shape := shape_of(data.views, sampling := method.sampling(data)))
+    if count := sieved_rows(data.n_samples, sampling):
+        own = method.needs(replace(shape, n_input=count))
+        results = data.n_samples * (8 + 5 * data.n_views)
+        needs = replace(own, state=results + (needs if samples else own).state)
+    return replace(needs, state=needs.state + computed_bytes(data))
 
 
 @contextmanager
@@ -82,7 +102,7 @@ def scanned(
     sizes: dict = {
         "n_rows": data.n_samples,
         "driver": shape.scan_bytes,
-        "state": _computed_bytes(data),
+        "state": computed_bytes(data),
     }
     with (
         open_resources(method.executor, method.memory, method.n_threads) as resources,
@@ -96,11 +116,20 @@ def scanned(
 
 @contextmanager
 def _open_run(
-    method: "MultiViewClustering", data: Dataset, sampling: Sampling, progress: Progress | None
+    method: "MultiViewClustering",
+    data: Dataset,
+    sampling: Sampling,
+    progress: Progress | None,
+    samples: bool,
 ) -> Iterator[tuple[Resources, Engine]]:
-    needs, resume = data_needs(method, data), choice("resume", method.resume, (True, False))
+    needs, resume = (
+        data_needs(method, data, samples),
+        choice("resume", method.resume, (True, False)),
+    )
     identity = method.result_parameters() | {"method": type(method).__name__}
     identity |= {"random_state": sampling.seed, "preprocess": sampling.preparations}
+    if sieved_rows(data.n_samples, sampling):
+        identity["keeping samples"] = samples
     store = method.store if isinstance(method.store, str | None) else str(method.store)
     with (
         open_resources(method.executor, method.memory, method.n_threads) as resources,
@@ -109,14 +138,55 @@ def _open_run(
         yield resources, engine
 
 
-def _per_sample(sample: FitSample, solution: Solution) -> dict[str, Any]:
-    engine, group = sample.engine, label_input(sample, solution)
-    fitted = dict.fromkeys(LARGE_ATTRIBUTES)
-    for name, field in group.fields.items():
-        join = join_sparse if field.sparse else join_dense
-        room = engine.spare_bytes if f"{name}_" in LARGE_ATTRIBUTES else 2**62
-        fitted[f"{name}_"] = join(engine.blocks(group, name), room)
-    return fitted
+def _scan(
+    engine: Engine, data: Dataset, schema: Schema, sampling: Sampling
+) -> tuple[InputScan, str, SievedInput | None]:
+    """Return the scan of the rows that the fit may draw, and the digest of all.
+
+    Of a huge input those rows are only some, and the last value is the rest.
+    """
+    if not (count := sieved_rows(data.n_samples, sampling)):
+        scan = scan_input(engine, data, schema.batch_codes(data))
+        return scan, scan.digest(), None
+    stream = InputStream.of(engine, data, schema)
+    sieved = stream.sieve(count, sampling.seed, sampling.safeguards)
+    return sieved.scan, sieved.digest, SievedInput(stream, sieved)
+
+
+def _unwanted(samples: bool) -> list[str]:
+    return [] if samples else [name.rstrip("_") for name in LARGE_ATTRIBUTES]
+
+
+@dataclass(frozen=True)
+class _HeldResults:
+    """Every sample's results, in the driver, by the model's own cluster numbers."""
+
+    engine: Engine
+    attributes: dict[str, Any]
+    labels: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, sample: FitSample, solution: Solution, ids: np.ndarray) -> "_HeldResults":
+        engine, group, found = sample.engine, label_input(sample, solution), {}
+        for name, field in group.fields.items():
+            join = join_sparse if field.sparse else join_dense
+            room = engine.spare_bytes if f"{name}_" in LARGE_ATTRIBUTES else 2**62
+            found[f"{name}_"] = join(engine.blocks(group, name), room)
+        scan, learned = sample.scan, sample.preprocessing
+        silent = silent_views.find_silent(sample.anchors, learned, found["labels_"], scan.names)
+        silent_views.doubt_unplaced(found["confidence_"], scan.mask, scan.names, silent, ids)
+        found["silent_views_"] = silent
+        sizes = np.bincount(found["labels_"] + 1, minlength=sample.n_clusters + 1)[1:]
+        return cls(engine, found, found["labels_"], sizes)
+
+    def numbered(self, numbers: np.ndarray) -> dict[str, Any]:
+        labels, confidence = numbers[self.labels], self.attributes["confidence_"]
+        columns = Columns.of(self.engine, cluster=labels, confidence=confidence)
+        return self.attributes | {"labels_": labels, "columns": columns}
+
+
+_Results = _HeldResults | StreamedResults
 
 
 def _of_the_fit(sample: FitSample, solution: Solution, scan: InputScan) -> dict[str, Any]:
@@ -134,27 +204,26 @@ def _of_the_fit(sample: FitSample, solution: Solution, scan: InputScan) -> dict[
         "view_names_": list(scan.names),
         "preprocess_": [kinds.get(v) for v in range(len(scan.names))],
         "mask_": scan.mask,
+        "sieved_rows_": scan.origin,
         "history_": solution.history,
         "n_iter_": len(solution.history),
         "converged_": bool(solution.converged),
     } | solution.attributes
 
 
-def _note_what_views_say(fitted: dict[str, Any], sample: FitSample, data: Dataset) -> None:
-    """Add the silent views, lower the confidence by them, and give ignored views weight 0."""
-    learned, scan, confidence = sample.preprocessing, sample.scan, fitted["confidence_"]
-    silent = silent_views.find_silent(sample.anchors, learned, fitted["labels_"], scan.names)
-    silent_views.doubt_unplaced(confidence, scan.mask, scan.names, silent, data.ids)
-    fitted["silent_views_"] = silent
-    if "sample_view_weights_" in fitted and len(learned.views) < data.n_views:
-        weights = np.zeros((data.n_samples, data.n_views), np.float32)
-        weights[:, learned.views] = fitted["sample_view_weights_"]
-        fitted["sample_view_weights_"] = weights
+def _with_ignored_views(fitted: dict[str, Any], used: list[int], n_views: int) -> dict[str, Any]:
+    """Give each sample the weight 0 for the views that the fit ignored."""
+    if "sample_view_weights_" not in fitted or len(used) == n_views:
+        return fitted
+    pieces = released_pieces(fitted["sample_view_weights_"])
+    is_used = np.isin(np.arange(n_views), used)
+    weights = join_dense((spread_rows(piece.T, is_used).T for piece in pieces), 2**27)
+    return fitted | {"sample_view_weights_": weights}
 
 
-def _numbers_by_size(labels: np.ndarray, sample: FitSample) -> np.ndarray:
+def _numbers_by_size(results: _Results, sample: FitSample) -> np.ndarray:
     """Return each cluster's number by falling size, and a last -1 that keeps label -1 as it is."""
-    sizes = np.bincount(labels + 1, minlength=sample.n_clusters + 1)[1:]
+    labels, sizes = results.labels, results.sizes
     # Rounding can renumber k-means' clusters, so equal sizes go by their first subsample row.
     first = np.full(len(sizes) + 1, len(labels))
     found, places = np.unique(labels[sample.rows[sample.subsample]], return_index=True)
@@ -162,5 +231,6 @@ def _numbers_by_size(labels: np.ndarray, sample: FitSample) -> np.ndarray:
     return np.append(np.argsort(np.lexsort((first[:-1], -sizes))), -1).astype(np.int32)
 
 
-def _computed_bytes(data: Dataset) -> int:
+def computed_bytes(data: Dataset) -> int:
+    """Return the bytes of the Dask arrays, which are computed once, into the store."""
     return sum(view.nbytes for view in data.views if is_dask(view))

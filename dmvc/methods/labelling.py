@@ -35,14 +35,7 @@ def label_input(sample: FitSample, solution: Solution) -> ArrayGroup:
         reads = {name: Among(each, sample.rows) for name, each in solution.stored.reads.items()}
     new = np.flatnonzero(kind == _NEW)
     reads |= {"kind": ArraySource(kind), "raw": Among(scan.source(new), new)}
-    # One sample shows which arrays there are, and their shapes.
-    if solution.stored:
-        first = solution.stored.label(
-            **{k: s.cut(0, 1)() for k, s in solution.stored.reads.items()}
-        )
-    else:
-        first = solution.model.label(sample.anchors.as_samples(np.arange(1), sample.preprocessing))
-    fields = {name: _field(rows) for name, rows in _arrays(first, 1).items()}
+    fields = result_fields(sample, solution)
     rows, columns = solution.anchor_rows, None
     if rows is not None and (rows[1:] < rows[:-1]).any():
         columns = np.argsort(np.argsort(rows))
@@ -56,6 +49,29 @@ def label_input(sample: FitSample, solution: Solution) -> ArrayGroup:
     group = engine.committed_group("result", n, fields)
     engine.run_committed("labelling", _label_block, shared, reads, group)
     return group
+
+
+def result_fields(sample: FitSample, solution: Solution) -> dict[str, Field]:
+    """Return which arrays a method's `Labelling` has, and their shapes, as one sample shows."""
+    if solution.stored:
+        first = solution.stored.label(
+            **{k: s.cut(0, 1)() for k, s in solution.stored.reads.items()}
+        )
+    else:
+        first = solution.model.label(sample.anchors.as_samples(np.arange(1), sample.preprocessing))
+    return {name: _field(rows) for name, rows in _arrays(first, 1).items()}
+
+
+def label_rows(
+    preprocessing: Preprocessing,
+    model: Model,
+    fields: dict[str, Field],
+    usable: np.ndarray,
+    raw: RawRows,
+) -> dict[str, Matrix]:
+    """Return these arrays for rows of which `raw` holds the usable. The others get -1 and zeros."""
+    shared: Any = preprocessing, model, None, None, fields
+    return _label_block(shared, np.where(usable, _NEW, 0), raw)[0]
 
 
 def label_new(

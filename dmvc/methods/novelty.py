@@ -9,7 +9,7 @@ by a limit that nearly all anchors keep among themselves, so that a value over 1
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import bdtrc
@@ -23,7 +23,7 @@ from dmvc.preprocessing.scan import InputScan
 from dmvc.runtime.engine import Engine, PartialSums
 
 #: The anchors that set a view's limits, and the new samples that `predict` checks.
-_PROBED_ROWS, _TILE_ROWS = 512, 64
+PROBED_ROWS, _TILE_ROWS = 512, 64
 #: With fewer anchors than this, a view's usual distances are unknown.
 _FEWEST_ANCHORS = 10
 #: The share of ordinary samples that may be over a limit, and the chance of a needless warning.
@@ -52,7 +52,7 @@ class Limits:
         """Measure some anchors against all the others."""
         limits = np.tile([np.inf, 0, np.inf, 0, np.inf], (len(anchors.present), 1))
         for v, has in enumerate(anchors.present > 0):
-            if len(probes := np.flatnonzero(has)[:_PROBED_ROWS]) < _FEWEST_ANCHORS:
+            if len(probes := np.flatnonzero(has)[:PROBED_ROWS]) < _FEWEST_ANCHORS:
                 continue
             nearest, typical, lengths = [], [], []
             for tile in _tiles(len(probes)):
@@ -83,12 +83,15 @@ def novelty_of(engine: Engine, scan: InputScan, reference: Reference) -> np.ndar
     return scores
 
 
-def warn_if_unlike(engine: Engine, scan: InputScan, ids: np.ndarray, reference: Reference) -> None:
+def novelty_of_rows(reference: Reference, raw: RawRows) -> np.ndarray:
+    """Do what `novelty_of` does for rows in hand, each of which has a view."""
+    return _compare_block(reference, raw)[1]["novelty"][0].max(axis=1)
+
+
+def warn_if_unlike(engine: Engine, scan: InputScan, ids: Any, reference: Reference) -> None:
     """Warn about each view in which a sample of the new rows is unlike the fit beyond chance."""
     distinct = np.unique(scan.hashes(), return_index=True)[1]
-    rows = np.unique(
-        np.concatenate([distinct[has[distinct]][:_PROBED_ROWS] for has in scan.mask.T])
-    )
+    rows = np.unique(np.concatenate([distinct[has[distinct]][:PROBED_ROWS] for has in scan.mask.T]))
     if not len(rows):
         return
     sums, limits = _compare(engine, scan, rows, reference), reference[2]

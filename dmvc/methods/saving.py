@@ -26,7 +26,7 @@ from dmvc.methods.registry import method_name, saved_class
 from dmvc.preprocessing.prepared import Preprocessing
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Shape
-from dmvc.runtime.memmap import join_dense, join_sparse, release_pages
+from dmvc.runtime.memmap import join_dense, join_sparse, release_pages, released_pieces
 from dmvc.runtime.mirror import output_entry
 from dmvc.runtime.ownership import check_model_target
 from dmvc.runtime.planning import format_bytes, parse_memory
@@ -46,7 +46,6 @@ RECIPE = {"preparation": 2, "graph": 1}
 _PARTS = {"schema": Schema, "shape": Shape, "preprocessing": Preprocessing, "cluster_numbers": Any}
 _PARTS |= {"anchors": Anchors}
 _MOST_LOADED_BYTES = 2**27
-_CHUNK_CELLS = 2**20
 
 
 def save_model(
@@ -147,7 +146,11 @@ def load_model(
 
 def _room(group: zarr.Group, budget: int, folder: str) -> int:
     """Return the bytes that each large attribute may take, or refuse a model over the budget."""
-    held = sum(array.nbytes for name, array in group.arrays() if name not in LARGE_ATTRIBUTES)
+    held = sum(
+        array.nbytes
+        for name, array in group.arrays()
+        if name not in LARGE_ATTRIBUTES and not _is_mapped(name, array)
+    )
     if held > budget:
         raise ResourceError(
             f"the model in {folder} needs at least {format_bytes(held)} of memory, and the budget "
@@ -157,14 +160,26 @@ def _room(group: zarr.Group, budget: int, folder: str) -> int:
 
 
 def _write_array(group: zarr.Group, name: str, array: np.ndarray) -> None:
-    rows = max(_CHUNK_CELLS // max(array[:1].size, 1), 1)
-    chunks = [max(size, 1) for size in (min(rows, len(array)), *array.shape[1:])]
-    config = {"write_empty_chunks": True}
-    group.create_array(name, data=np.ascontiguousarray(array), chunks=chunks, config=config)  # type: ignore[arg-type]
+    rows = max(len(next(released_pieces(array), ())), 1)
+    chunks = tuple(max(size, 1) for size in (min(rows, len(array)), *array.shape[1:]))
+    layout: Any = {"shape": array.shape, "dtype": array.dtype, "chunks": chunks}
+    stored = group.create_array(name, **layout, config={"write_empty_chunks": True})
+    for at, piece in enumerate(released_pieces(array)):
+        stored[at * rows : at * rows + len(piece)] = piece
 
 
 def _read_array(group: zarr.Group, name: str) -> np.ndarray:
-    return np.asarray(_whole(group[name])[...])
+    array = _whole(group[name])
+    if not _is_mapped(name, array):
+        return np.asarray(array[...])
+    step = array.chunks[0]
+    return join_dense(
+        (np.asarray(array[at : at + step]) for at in range(0, array.shape[0], step)), 0
+    )
+
+
+def _is_mapped(name: str, array: zarr.Array) -> bool:
+    return name.startswith("fitted.") and is_huge(array.shape[0])
 
 
 def _read_large(group: zarr.Group, name: str, room: int) -> np.ndarray | sparse.csr_array:

@@ -39,17 +39,23 @@ def doubt_unplaced(
     confidence: np.ndarray, mask: np.ndarray, names: list[str], silent: list[str], ids: np.ndarray
 ) -> None:
     """Set the confidence of samples with only silent views to 0, in place, and warn of them."""
-    if not silent:
-        return
-    is_silent = np.isin(names, silent)
-    if len(
-        rows := np.flatnonzero(mask[:, is_silent].any(axis=1) & ~mask[:, ~is_silent].any(axis=1))
-    ):
+    if silent and len(rows := unplaced_rows(mask, names, silent)):
         confidence[rows] = 0
-        which = " or ".join(map(repr, silent))
-        warnings.warn(
-            f"{len(rows):,} samples, such as {ids[rows[0]]}, have only {which}, which says nothing "
-            "about the clusters: their labels are guesses, with confidence 0",
-            DataWarning,
-            stacklevel=3,
-        )
+        warn_of_unplaced(len(rows), ids[rows[0]], silent)
+
+
+def unplaced_rows(mask: np.ndarray, names: list[str], silent: list[str]) -> np.ndarray:
+    """Return the rows that have only silent views."""
+    is_silent = np.isin(names, silent)
+    return np.flatnonzero(mask[:, is_silent].any(axis=1) & ~mask[:, ~is_silent].any(axis=1))
+
+
+def warn_of_unplaced(count: int, example: object, silent: list[str]) -> None:
+    """Warn of so many samples that have only silent views."""
+    which = " or ".join(map(repr, silent))
+    warnings.warn(
+        f"{count:,} samples, such as {example}, have only {which}, which says nothing about the "
+        "clusters: their labels are guesses, with confidence 0",
+        DataWarning,
+        stacklevel=4,
+    )

@@ -34,7 +34,7 @@ from dmvc.runtime.engine import Engine, PartialSums, local_engine
 from dmvc.runtime.sources import ViewSource
 
 #: However rare a view is, this many of its rows are among those that the driver reads.
-_ROWS_OF_EVERY_VIEW = 256
+ROWS_OF_EVERY_VIEW = 256
 #: More rows than this hardly change the leading components.
 _MOST_REDUCED_ROWS = 30_000
 
@@ -126,7 +126,8 @@ def rank_rows(scan: InputScan, sampling: Sampling, used: list[int]) -> tuple[np.
     shape = shape_of(
         scan.views, replace(sampling, preparations=kinds, max_features=limits), len(ranking)
     )
-    quota = min(_ROWS_OF_EVERY_VIEW, shape.sample_rows // len(used))
+    shape = replace(shape, n_input=len(scan.mask))
+    quota = min(ROWS_OF_EVERY_VIEW, shape.sample_rows // len(used))
     early = np.zeros(len(ranking), bool)
     for present in scan.mask.T:
         early[np.flatnonzero(present[ranking])[:quota]] = True
@@ -174,7 +175,7 @@ def _more_rows(
     if len(rows) <= scan.mask[ranking[: shape.sample_rows], v].sum():
         return None
     order = np.argsort(rows)
-    reads = {"views": ViewSource([scan.views[v]], rows[order], scan.shared)}
+    reads = {"views": ViewSource([scan.views[v]], scan.input_rows(rows[order]), scan.shared)}
     X = stack_rows(
         engine.run("reading a sample", _features, features, range(len(rows)), reads)["X"]
     )

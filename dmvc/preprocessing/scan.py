@@ -33,6 +33,12 @@ class InputScan:
     view_hashes: np.ndarray
     #: Each row's batch as a number, or -1.
     batch: np.ndarray
+    #: If the scan has only some of the rows of `views`, which those are, ascending.
+    origin: np.ndarray | None = None
+
+    def input_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Return the rows of the input that some rows of the scan are."""
+        return rows if self.origin is None else self.origin[rows]
 
     def only(self, used: list[int]) -> "InputScan":
         """Return the scan of some of the views."""
@@ -54,12 +60,17 @@ class InputScan:
     def source(self, rows: np.ndarray) -> Source:
         """Return the source of these ascending rows, which a task gets as `RawRows`."""
         narrow = map(ArraySource, (self.mask[rows], self.batch[rows], self.hashes(rows)))
-        return Combined(RawRows, [ViewSource(self.views, rows, self.shared), *narrow])
+        return Combined(
+            RawRows, [ViewSource(self.views, self.input_rows(rows), self.shared), *narrow]
+        )
 
     def read(self, engine: Engine, rows: np.ndarray) -> RawRows:
         """Bring distinct rows to the driver, in the order given."""
         order = np.argsort(rows)
-        reads = {"views": ViewSource(self.views, rows[order], self.shared)}
+        reads = {"views": ViewSource(self.views, self.input_rows(rows[order]), self.shared)}
+        if self.origin is not None:  # The rows lie far apart, so all workers share the reading.
+            rows_each = -(-len(rows) // engine.executor.slots())
+            engine = replace(engine, block_rows=min(engine.block_rows, max(rows_each, 1)))
         views: list[Matrix] = [
             [] if is_sparse(v) else np.empty((len(rows), v.shape[1]), v.dtype) for v in self.views
         ]
@@ -92,12 +103,17 @@ def scan_input(engine: Engine, data: Dataset, batch: np.ndarray) -> InputScan:
     if data.declared_mask is not None:
         reads["declared"] = ArraySource(data.declared_mask)
     sums = engine.run("checking values", _scan, data.view_names, range(n), reads)
-    for name, count in zip(data.view_names, sums["empty_cells"], strict=True):
-        if count:
-            message = f"view {name!r} has {count} empty cells; each counts as its column's mean"
-            warnings.warn(message, DataWarning, stacklevel=2)
+    warn_of_empty_cells(data.view_names, sums["empty_cells"])
     mask, hashes = np.concatenate(sums["mask"]), np.concatenate(sums["hashes"])
     return InputScan(data.view_names, views, shared, mask, hashes, batch)
+
+
+def warn_of_empty_cells(names: list[str], counts: np.ndarray) -> None:
+    """Warn about each view that has NaN in its observed rows."""
+    for name, count in zip(names, counts, strict=True):
+        if count:
+            message = f"view {name!r} has {count} empty cells; each counts as its column's mean"
+            warnings.warn(message, DataWarning, stacklevel=3)
 
 
 def _keep(_: None, views: list[Matrix]) -> tuple[dict, PartialSums]:
@@ -107,6 +123,14 @@ def _keep(_: None, views: list[Matrix]) -> tuple[dict, PartialSums]:
 def _scan(
     names: list[str], views: list[Matrix], ids: np.ndarray, declared: np.ndarray | None = None
 ) -> tuple[dict, PartialSums]:
+    mask, hashes, empty_cells = check_rows(names, views, ids, declared)
+    return {}, {"mask": [mask], "hashes": [hashes], "empty_cells": empty_cells}
+
+
+def check_rows(
+    names: list[str], views: list[Matrix], ids: np.ndarray, declared: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the mask of some rows, a hash per row and view, and each view's empty cells."""
     mask = np.empty((len(ids), len(views)), bool)
     hashes = np.zeros(mask.shape, np.uint64)
     empty_cells = np.zeros(len(views), np.int64)
@@ -115,4 +139,4 @@ def _scan(
         observed = rows[mask[:, v]]
         hashes[mask[:, v], v] = hash_rows(observed, v)
         empty_cells[v] = np.isnan(observed.data if is_sparse(observed) else observed).sum()
-    return {}, {"mask": [mask], "hashes": [hashes], "empty_cells": empty_cells}
+    return mask, hashes, empty_cells

@@ -57,7 +57,7 @@ class Schema:
             if unknown := [name for name in given if str(name) not in self.names]:
                 raise InputError(f"the model has no view {unknown[0]!r}; it has {self.names}")
         data = as_dataset(given, mask)
-        places = self._places(data, named=isinstance(given, Mapping))
+        places = self.places(data, named=isinstance(given, Mapping))
         views: list[View] = [sparse.csr_array((data.n_samples, width)) for width in self.widths]
         # Views that were not given need a mask, since their empty rows would be data.
         full_mask = np.zeros((data.n_samples, len(views)), bool)
@@ -65,7 +65,17 @@ class Schema:
             views[v], full_mask[:, v] = self._aligned(v, data, at)
         return data.replace(views=views, mask=full_mask, view_names=self.names, feature_names=None)
 
-    def _places(self, data: Dataset, named: bool) -> list[int]:
+    def has_same_features(self, data: Dataset) -> bool:
+        """Tell whether each view of new samples can be used as it is, without aligning it."""
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            places = self.places(data)
+        return all(
+            view.shape[1] == self.widths[v]
+            and (names is None or self.features[v] in (None, list(map(str, names))))
+            for v, view, names in zip(places, data.views, data.feature_names, strict=True)
+        )
+
+    def places(self, data: Dataset, named: bool = False) -> list[int]:
         """Match each view by its name, else by its features' names, else by position or width."""
         named = named or data.view_names != default_names(data.n_views)
         places: dict[int, int] = {}

@@ -20,7 +20,7 @@ def _overview(run: Run) -> Parts:
     yield (
         f"{type(model).__name__} put {count(n, 'sample')} with "
         f"{count(len(model.view_names_), 'view')} into "
-        f"{count(model.labels_.max() + 1, 'cluster')}. "
+        f"{count(len(np.unique(model.labels_[model.labels_ >= 0])), 'cluster')}. "
         + (f"Samples that lack a view: {incomplete:,}." if incomplete else "No view is missing.")
     )
     later = run.explanation.warnings if run.explanation else []

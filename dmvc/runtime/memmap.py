@@ -2,7 +2,7 @@
 
 import mmap
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy import sparse
 from dmvc.data.matrices import Matrix, csr_from_counts
 from dmvc.data.views import row_bytes, stack_rows, take_rows
 
-_ROWS_AT_ONCE, _SPAN_BYTES = 128, 2**24
+_ROWS_AT_ONCE, _SPAN_BYTES, _CELLS_AT_ONCE = 128, 2**24, 2**20
 
 
 class _GrowingArray:
@@ -68,6 +68,23 @@ def take_mapped(matrix: Matrix, rows: np.ndarray) -> Matrix:
         parts.append(take_rows(matrix, rows[start : start + step]).copy())
         release_pages(matrix)
     return stack_rows(parts)
+
+
+def released_pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield a dense array's rows a piece at a time, leaving none in memory if it is mapped."""
+    step = max(_CELLS_AT_ONCE // max(array[:1].size, 1), 1)
+    for start in range(0, len(array), step):
+        yield array[start : start + step]
+        release_pages(array)
+
+
+def cluster_sizes(labels: np.ndarray) -> np.ndarray:
+    """Return the number of samples with each label from 0 on, of labels that may be mapped."""
+    sizes = np.zeros(0, np.int64)
+    for piece in released_pieces(labels):
+        found = np.bincount(piece + 1, minlength=len(sizes) + 1)[1:]
+        sizes = found + np.pad(sizes, (0, len(found) - len(sizes)))
+    return sizes
 
 
 def release_pages(matrix: Matrix) -> None:

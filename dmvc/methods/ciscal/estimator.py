@@ -264,12 +264,17 @@ class CISCAL(MultiViewClustering):
         return solution
 
     @contextmanager
-    def fitting(self, data: Dataset, progress: Progress | None = None) -> Iterator[Columns]:
+    def fitting(
+        self, data: Dataset, progress: Progress | None = None, **options: Any
+    ) -> Iterator[Columns]:
         """Fit, give every view its column of ``corrections_``, and check the coefficients."""
-        with super().fitting(data, progress) as columns:
+        with super().fitting(data, progress, **options) as columns:
             used = np.array([kind is not None for kind in self.preprocess_])
             self.corrections_: np.ndarray = spread_rows(self.corrections_.T, used).T.copy()
-            if count := int(((np.diff(self.affinity_.indptr) == 0) & (self.labels_ >= 0)).sum()):
+            graph = self.affinity_  # A huge run may have left it out.
+            if count := graph is not None and int(
+                ((np.diff(graph.indptr) == 0) & (self.labels_ >= 0)).sum()
+            ):
                 warnings.warn(
                     f"no shared coefficient is left for {count} of the samples, so their labels "
                     "mean nothing; if many, raise correction_weight or lower cluster_weight",

@@ -1,0 +1,122 @@
+"""A fit that keeps nothing per sample in the driver gives the result of one that does."""
+
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import dmvc
+from dmvc.data.columns import LazyColumn
+from dmvc.runtime.engine import Engine
+from dmvc.trials.masks import random_mask
+from tests.trials.toys import blobs
+
+pytestmark = pytest.mark.filterwarnings("ignore:the solver works on a random")
+SIZES = {"max_fit_rows": 150, "n_anchors": 40}
+
+
+@pytest.fixture
+def be_huge(monkeypatch):
+    monkeypatch.setattr("dmvc.methods.streaming.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("dmvc.preprocessing.stream._MOST_BLOCK_ROWS", 256)
+    monkeypatch.setattr("dmvc.preprocessing.stream.ROWS_OF_EVERY_VIEW", 50)
+    return lambda n=500: monkeypatch.setattr("dmvc.data.limits.HUGE_SAMPLES", n)
+
+
+def hard_data(n=1500):
+    """Overlapping clusters with a sparse view, a rare view, repeats and rows that have no view."""
+    data, mask = blobs(n=n, k=4, noise=2), random_mask(n, 3, 0.3, 0)
+    rows = np.r_[np.arange(n - 200), np.arange(200)]
+    a, b, c = (view[rows] for view in data.views)
+    mask = mask[rows]
+    mask[40 : n - 200, 2], mask[[7, 900]] = False, False
+    return dmvc.Dataset([a, sparse.csr_array(b), c], mask=mask, ids=[f"s{i}" for i in range(n)])
+
+
+def test_the_result_is_the_same(be_huge):
+    data, model = hard_data(), dmvc.TCGL(4, **SIZES)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        held = vars(model.fit(data)).copy()
+        some = dmvc.Dataset({"view1": data.views[1]}, mask=data.mask[:, 1:2])
+        of_some, types = model.predict(some), model.predict(some, types=data.ids)
+    be_huge()
+    with warnings.catch_warnings(record=True, action="always") as said_again:
+        model.fit(stored := dmvc.convert(data, "d.zarr"))
+        assert_array_equal(model.predict(some), of_some)
+        assert_array_equal(model.predict(some, types=data.ids), types)
+    assert model.predictor.data_digest != held["predictor"].data_digest
+    assert isinstance(stored.per_sample("ids"), LazyColumn)
+    for name in ("labels_", "mask_", "anchor_indices_"):
+        assert_array_equal(getattr(model, name), held[name])
+    assert_allclose(model.confidence_, held["confidence_"], atol=2e-3)
+    assert abs(model.affinity_ - held["affinity_"]).max() < 2e-3
+    empty = (
+        {str(w.message) for w in each if "no view" in str(w.message)} for each in (said, said_again)
+    )
+    assert len(found := next(empty)) == 2 and next(empty) == found
+    with pytest.warns(dmvc.DataWarning, match="saved without"):
+        model.save("m.zarr")
+    loaded = dmvc.load_model("m.zarr")
+    assert_array_equal(loaded.labels_, held["labels_"])
+    assert loaded.was_fitted_on(data) and not loaded.was_fitted_on(data.take(slice(None, None, -1)))
+
+
+@pytest.mark.slow
+def test_the_graph_between_all_samples_stays_square(be_huge):
+    data, model = blobs(n=900, k=4), dmvc.GraphClustering(4, max_fit_rows=150)
+    held = vars(model.fit(data)).copy()
+    be_huge()
+    assert_array_equal(model.fit(data).labels_, held["labels_"])
+    assert abs(model.affinity_ - held["affinity_"]).max() < 1e-4
+
+
+def test_many_copies_of_one_sample_are_sieved_and_warned_of(be_huge):
+    be_huge()
+    data = blobs(n=1000, k=2).take(np.r_[np.zeros(600, int), 1:1000])
+    with pytest.warns(dmvc.DataWarning, match="600 identical samples were fitted as one"):
+        dmvc.TCGL(2, **SIZES).fit(data)
+    few = dmvc.TCGL(2, **SIZES).fit(data.take(np.arange(599, 1599) % 120 + 599))
+    assert few.predictor.shape.n == 120
+
+
+def test_workers_label_and_a_resumed_run_goes_on(be_huge, two_workers, monkeypatch):
+    be_huge()
+    monkeypatch.setattr("dmvc.runtime.engine._BLOCKS_PER_COMMIT", 1)
+    data = dmvc.convert(blobs(n=1500, k=4, noise=2), "d.zarr")
+    expected = dmvc.TCGL(4, max_iter=0, **SIZES).fit(data).labels_
+    model = dmvc.TCGL(4, max_iter=0, executor=two_workers, store="s", resume=True, **SIZES)
+    starts, run = [], Engine.run
+
+    def dying(engine, label, task, shared, rows, *more):
+        if label == "labelling" and starts.append(rows.start) is None and len(starts) == 2:
+            raise KeyboardInterrupt
+        return run(engine, label, task, shared, rows, *more)
+
+    monkeypatch.setattr(Engine, "run", dying)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(data)
+    assert_array_equal(model.fit(data).labels_, expected)
+    assert starts.count(0) == 1
+    assert_array_equal(model.predict(data), expected)
+
+
+@pytest.mark.slow
+def test_the_command_holds_nothing_per_sample(be_huge, command, monkeypatch):
+    be_huge()
+    monkeypatch.setattr("dmvc.preprocessing.stream._MOST_BLOCK_ROWS", 4096)
+    monkeypatch.setattr("dmvc.io.outputs.parquet.PART_ROWS", 2**14)
+    monkeypatch.setattr("dmvc.runtime.memmap._CELLS_AT_ONCE", 2**14)
+    flags = ["-k", 2, "--set=max_fit_rows=100", "--set=n_anchors=10", "--set=max_iter=0"]
+    flags += ["--labels-format=parquet", "--threads=1", "--overwrite", "-o", "run"]
+    random, peaks = np.random.default_rng(0), []
+    for n in (1000, 33_000, 133_000):
+        views = [random.standard_normal((n, 2), np.float32)]
+        dmvc.convert(dmvc.Dataset(views, ids=np.arange(n) + 5), f"{n}.zarr")
+        tracemalloc.start()
+        command("cluster", f"{n}.zarr", *flags)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert (peaks[2] - peaks[1]) / 100_000 < 5, peaks
