@@ -1,6 +1,5 @@
 """A fit that keeps nothing per sample in the driver gives the result of one that does."""
 
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -12,6 +11,7 @@ import dmvc
 from dmvc.data.columns import LazyColumn
 from dmvc.runtime.engine import Engine
 from dmvc.trials.masks import random_mask
+from tests.lake.lakes import QUICK, planted_lake
 from tests.trials.toys import blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore:the solver works on a random")
@@ -103,20 +103,15 @@ def test_workers_label_and_a_resumed_run_goes_on(be_huge, two_workers, monkeypat
     assert_array_equal(model.predict(data), expected)
 
 
-@pytest.mark.slow
-def test_the_command_holds_nothing_per_sample(be_huge, command, monkeypatch):
+def test_the_commands_load_no_array_of_all_samples(be_huge, command, monkeypatch):
+    def refuse(*_):
+        raise AssertionError("the driver has loaded something of every sample")
+
     be_huge()
-    monkeypatch.setattr("dmvc.preprocessing.stream._MOST_BLOCK_ROWS", 4096)
-    monkeypatch.setattr("dmvc.io.outputs.parquet.PART_ROWS", 2**14)
-    monkeypatch.setattr("dmvc.runtime.memmap._CELLS_AT_ONCE", 2**14)
-    flags = ["-k", 2, "--set=max_fit_rows=100", "--set=n_anchors=10", "--set=max_iter=0"]
-    flags += ["--labels-format=parquet", "--threads=1", "--overwrite", "-o", "run"]
-    random, peaks = np.random.default_rng(0), []
-    for n in (1000, 33_000, 133_000):
-        views = [random.standard_normal((n, 2), np.float32)]
-        dmvc.convert(dmvc.Dataset(views, ids=np.arange(n) + 5), f"{n}.zarr")
-        tracemalloc.start()
-        command("cluster", f"{n}.zarr", *flags)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert (peaks[2] - peaks[1]) / 100_000 < 5, peaks
+    inputs = [*planted_lake(600).write("lake"), "--labels", "y"]
+    monkeypatch.setattr("dmvc.Dataset._loaded", refuse)
+    monkeypatch.setattr("dmvc.methods.fitting.scan_input", refuse)
+    cluster = ["cluster", *inputs, "-k", 3, "-o", "run", *QUICK, "--set=max_fit_rows=150"]
+    assert "ACC 1.0000" in command(*cluster, "--labels-format=parquet").out
+    assert "ACC 1.0000" in command("predict", "run", *inputs, "-o", "new.csv", "--novelty").out
+    assert "finished already" in command(*cluster, "--labels-format=parquet", "--resume").err
