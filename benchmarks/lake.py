@@ -108,6 +108,7 @@ def cluster(scratch, n_samples, *options):
     timings = json.loads((out / "run.json").read_text())["timings"]
     for folder in (scratch / "lake", out):
         shutil.rmtree(folder)
+    timings["CPU seconds of all processes"] = round(used.cpu_seconds, 1)
     return used.seconds, peak * (1 if sys.platform == "darwin" else 1024), cpu, accuracy, timings
 
 

@@ -1,20 +1,24 @@
 """Run the plain-hosts recipe on five hosts made of network namespaces, and lose workers.
 
-    sudo .venv/bin/python deploy/checks/namespaces.py
+    sudo .venv/bin/python deploy/checks/namespaces.py [driven] [submitted]
 
 A scheduler, two workers, an S3 server (moto) and the driver each get a namespace. A bridge in one
 more joins them, so the machine's own network is untouched. Only the driver sees the input and the
 output: S3 is all that they share. In mid-run one worker's link is cut and its processes killed.
-Needs Linux, iproute2 and the dev extra.
+A submitted job has its input and output on S3 too, and loses its client and the worker that drives
+it. Needs Linux, iproute2 and the dev extra.
 """
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import psutil
 from rehearsal import CLUSTER, DEPLOY, TRIALS, compare, rehearsal, run, start, wait_until
 
@@ -99,8 +103,74 @@ def drive(out: str, command: list[str], victim: str, watched: Path, sign: str) -
     compare(out)
 
 
+def submit() -> None:
+    """Submit a job from Parquet to Parquet, and lose its client and its driver's worker."""
+    random, names = np.random.default_rng(0), [f"X{v}" for v in range(3)]
+    for name, view in ((name, np.load("data.npz")[name]) for name in names):
+        ids = random.permutation(np.flatnonzero(~np.isnan(view[:, 0])))
+        Path("lake", name).mkdir(parents=True)
+        for at, some in enumerate(np.array_split(ids, 2)):
+            table = pd.DataFrame({"id": some, "vector": list(view[some])})
+            table.to_parquet(f"lake/{name}/{at}.parquet")
+    on_s3 = "import s3fs; s3 = s3fs.S3FileSystem(); "
+    run(
+        *on(
+            "driver",
+            sys.executable,
+            "-c",
+            on_s3 + "s3.mkdir('lake'); s3.put('lake/', 'lake', True)",
+        )
+    )
+    options, out = [*CLUSTER[2:], "--labels-format", "parquet"], "s3://lake/out"
+    inputs, there = [f"s3://lake/{name}" for name in names], f"tls://{ADDRESS['scheduler']}:8786"
+    run(
+        *on(
+            "driver",
+            "dmvc",
+            "submit",
+            "cluster",
+            *inputs,
+            "-o",
+            out,
+            *options,
+            "--scheduler",
+            there,
+        )
+    )
+    lose("driver")
+    watcher, log = start("status", *on("s3", "dmvc", "status", out, "--wait")), Path("status.log")
+    sign = re.compile(r"iteration [2-6].*driven by tls://([\d.]+)")
+    wait_until(
+        "an iteration", lambda: watcher.poll() is not None or sign.search(log.read_text()), 600
+    )
+    if not (found := sign.search(log.read_text())) or watcher.poll() is not None:
+        sys.exit("the job ended before its worker could be lost")
+    lose(victim := next(host for host in HOSTS if ADDRESS[host] == found[1]))
+    print(f"submitted: lost the client, and {victim} at {found[0]!r}", flush=True)
+    if watcher.wait(900) or "finished (attempt 2)" not in log.read_text():
+        sys.exit("the job failed")
+    if re.search(r"attempt 2\): (reading views|iteration 1\b)", log.read_text()):
+        sys.exit("the second attempt did not go on from the first")
+    run("ip", "-n", space("switch"), "link", "set", "driver", "up")
+    run(
+        *on(
+            "driver",
+            sys.executable,
+            "-c",
+            on_s3 + "s3.get('lake/out/labels.parquet', 'found.parquet')",
+        )
+    )
+    run("dmvc", "cluster", *(f"lake/{name}" for name in names), "-o", "local", *options)
+    tables = map(pd.read_parquet, ("local/labels.parquet", "found.parquet"))
+    here, found_there = (table[["id", "cluster"]] for table in tables)
+    if not here.equals(found_there):
+        sys.exit("submitted: the labels differ from the local run's")
+    print(f"submitted: all {len(here)} labels equal the local run's", flush=True)
+
+
 def main() -> None:
-    """Run both commands, and check that they leave the store empty."""
+    """Run the commands, and check that they leave the store empty."""
+    parts = sys.argv[1:] or ["driven", "submitted"]
     with rehearsal() as folder, network():
         os.environ.update(SETTINGS, DASK_CONFIG=str(folder / "tls/dask.yaml"))
         start("s3", *on("s3", "moto_server", "--host", ADDRESS["s3"], "--port", "9000"))
@@ -111,9 +181,17 @@ def main() -> None:
         if subprocess.run(on("worker1", "test", "-e", folder / "data.npz")).returncode != 1:
             sys.exit("a worker sees the driver's files")
 
-        drive("cluster", CLUSTER, "worker2", Path("cluster.log"), "iteration 3")
-        start_node("worker2")
-        drive("trials", TRIALS, "worker1", Path("trials/trials.csv"), "tcgl,0.1,2,")
+        if "driven" in parts:
+            drive("cluster", CLUSTER, "worker2", Path("cluster.log"), "iteration 3")
+            start_node("worker2")
+            drive("trials", TRIALS, "worker1", Path("trials/trials.csv"), "tcgl,0.1,2,")
+            start_node("worker1")
+        if "submitted" in parts:
+            wait_until(
+                "workers",
+                lambda: all("Registered" in Path(f"{h}.log").read_text() for h in HOSTS[1:3]),
+            )
+            submit()
         count = _BUCKET + "print(s3.list_objects_v2(Bucket='state')['KeyCount'])"
         if left := int(run(*on("driver", sys.executable, "-c", count))):
             sys.exit(f"{left} objects are left in the store")

@@ -6,15 +6,13 @@ import sys
 import threading
 import time
 
-#: Starts a line of standard error that holds a stage, and the tasks done and in all.
-PROGRESS_MARK = "\x1e"
-
 
 def main() -> None:
     """Run the command line."""
     # Before the slow imports, since the worker may be gone already.
     threading.Thread(target=_end_with_parent, daemon=True).start()
     from dmvc.cli import app, console
+    from dmvc.cli.jobs.supervisor import PROGRESS_MARK
 
     last = ("", 0.0)
 

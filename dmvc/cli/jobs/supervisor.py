@@ -18,10 +18,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dmvc.cli.jobs.driver import PROGRESS_MARK
 from dmvc.cli.jobs.record import JobRecord
 from dmvc.errors import RunError
 
+#: Starts a line of the driver's output that holds a stage, and the tasks done and in all.
+PROGRESS_MARK = "\x1e"
 _POLL_SECONDS, _BEAT_SECONDS = 1.0, 10.0
 #: A driver that was asked to stop is killed after this long.
 _GRACE_SECONDS = 30.0
