@@ -167,8 +167,14 @@ class StreamedResults:
 
 
 def _silent_views(sample: FitSample, model: Model) -> list[str]:
-    anchors, learned, labels = sample.anchors, sample.preprocessing, np.zeros(sample.shape.n_input, int)
-    for rows in np.array_split(np.arange(len(anchors)), -(-len(anchors) // sample.engine.block_rows)):
+    anchors, learned, labels = (
+        sample.anchors,
+        sample.preprocessing,
+        np.zeros(sample.shape.n_input, int),
+    )
+    for rows in np.array_split(
+        np.arange(len(anchors)), -(-len(anchors) // sample.engine.block_rows)
+    ):
         labels[anchors.rows[rows]] = model.label(anchors.as_samples(rows, learned)).labels
     return silent_views.find_silent(anchors, learned, labels, sample.scan.names)
 
