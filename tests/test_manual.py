@@ -26,7 +26,17 @@ def test_the_readme_runs(command, tmp_path, monkeypatch):
     assert len(pd.read_csv("sweep/trials.csv")) == 8
 
 
-@pytest.mark.parametrize("name", ["TCGL", "CISCAL"])
+def test_the_page_on_graph_clustering_runs(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(blocks("docs/graph.md", "python")), names)
+    for arguments in commands("docs/graph.md"):
+        command(*arguments)
+    for run in ("four", "communities"):
+        assert score(names["y"], pd.read_csv(f"{run}/labels.csv")["cluster"])["acc"] > 0.97
+
+
+@pytest.mark.parametrize("name", ["TCGL", "CISCAL", "GraphClustering"])
 def test_the_estimators_examples_run(name):
     runner = doctest.DocTestRunner()
     for example in doctest.DocTestFinder(recurse=False).find(getattr(dmvc, name)):

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dmvc
-from tests.formats.write import RUNS
+from tests.formats.write import FIRST_RUNS, RUNS
 from tests.tcgl.planted import blobs
 
 
@@ -18,13 +18,15 @@ from tests.tcgl.planted import blobs
     scope="module", params=sorted(Path(__file__).parent.glob("*.zip")), ids=lambda p: p.stem
 )
 def stored(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
+    folder = tmp_path_factory.mktemp(request.param.stem + "-")
     shutil.unpack_archive(request.param, folder)
     return folder
 
 
 @pytest.mark.parametrize("run", RUNS)
 def test_a_stored_model_predicts_as_it_did(stored, run):
+    if run not in FIRST_RUNS and stored.name.startswith("version-1"):
+        pytest.skip("release 1 lacked this method")
     model, expected = dmvc.load_model(stored / run), pd.read_csv(stored / f"{run}.csv")
     assert_array_equal(model.labels_, pd.read_csv(stored / run / "labels.csv")["cluster"])
     assert model.affinity_.shape[0] == len(model.embedding_) == 70

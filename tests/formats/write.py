@@ -14,11 +14,15 @@ import numpy as np
 from dmvc.cli.app import app
 from tests.tcgl.planted import blobs
 
-RUNS = {
+FIRST_RUNS = {
     "tcgl": [],
     "tcgl-anchors": ["--set", "n_anchors=24", "--set", "preprocess=counts,tfidf,components"],
     "ciscal": ["--method", "ciscal"],
     "ciscal-anchors": ["--method", "ciscal", "--set", "n_anchors=12"],
+}
+RUNS = FIRST_RUNS | {
+    "graph": ["--method", "graph"],
+    "graph-index": ["--method", "graph", "--set", "search=index"],
 }
 
 
