@@ -32,6 +32,8 @@ def annotate(
     refuse_inputs([out], [*known.files(reading, inputs), *run_files(run)])
     check_h5mu_target(out, overwrite)
     model = load_model(run, memory=memory)
+    if getattr(model, "embedding_", None) is None:
+        say("note: the run kept no embedding or graph, so the file gets its labels only")
     data, sheet = known.load(reading, inputs, memory)
     write_h5mu(out, fitted_data(model, data, None), model, sheet)
     say(f"wrote {out}")

@@ -24,6 +24,7 @@ from dmvc.cli.jobs import commands as jobs
 from dmvc.cli.predict import predict
 from dmvc.cli.remote import with_remote_folders
 from dmvc.cli.report import report
+from dmvc.cli.transfer import transfer
 from dmvc.cli.trials import trials
 from dmvc.errors import InputError, RunError
 
@@ -44,6 +45,7 @@ _COMMANDS: dict = {
     "predict": predict,
     "impute": impute,
     "annotate": annotate,
+    "transfer": transfer,
     "trials": trials,
     "audit": audit,
     "report": report,

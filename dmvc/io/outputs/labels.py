@@ -78,7 +78,9 @@ def as_typed(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def check_labels_target(path: Path, overwrite: bool) -> None:
+def check_labels_target(
+    path: Path, overwrite: bool, headers: Iterable[Sequence[str]] = _HEADERS
+) -> None:
     """Refuse to replace anything but labels that dmvc wrote, and those unless asked."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; give the name of a CSV file")
@@ -88,7 +90,7 @@ def check_labels_target(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path} is a pipe or a device; give the name of a CSV file")
     with path.open("rb") as file:
         header = file.readline(200)
-    if header and header.rstrip() not in [",".join(each).encode() for each in _HEADERS]:
+    if header and header.rstrip() not in [",".join(each).encode() for each in headers]:
         raise InputError(
             f"{path} exists and holds no labels from dmvc, so not even --overwrite replaces it; "
             "move it away, or name another output"
