@@ -20,6 +20,7 @@ from dmvc.lake.exchange import Run, read_key, write_run
 from dmvc.lake.numbering import Numbering, Pass
 from dmvc.lake.table import Span, Table
 from dmvc.runtime.stores import store_errors
+from dmvc.runtime.zarr_store import open_for_writing
 
 _MOST_COLUMN_ROWS = 2**16
 #: What a row takes in a task apart from its features.
@@ -36,9 +37,7 @@ class _Job:
     label_type: Any
 
     def array(self, path: str) -> zarr.Array:
-        found = zarr.open_array(self.url, path=path, mode="r+")
-        config = {"write_empty_chunks": True}  # A lost chunk must differ from one of missing rows.
-        return zarr.Array(zarr.AsyncArray(found.metadata, found.store_path, config))  # type: ignore[call-overload]
+        return open_for_writing(self.url, path)
 
 
 def place_rows(

@@ -1,6 +1,10 @@
 """Put the input's views where tasks can read them by row block."""
 
-from dmvc.data.views import View, is_dask
+from typing import Any
+
+import numpy as np
+
+from dmvc.data.views import PIECE_BYTES, View, is_dask, row_bytes
 from dmvc.runtime.engine import Engine
 from dmvc.runtime.executors import DaskExecutor
 from dmvc.runtime.stores import store_errors
@@ -35,6 +39,38 @@ def stage_views(engine: Engine, views: list[View]) -> tuple[list[View], bool]:
         group = zarr.open_group(url, path=path, mode="a")
         for v, view in enumerate(views):
             if is_dask(view) or (shared and not reachable[v]):
-                write_view(group, str(v), view)
+                if shared and isinstance(executor, DaskExecutor) and _is_dense_dask(view):
+                    _store_on_workers(executor, group, f"{url}/{path}", str(v), view)
+                else:
+                    write_view(group, str(v), view)
                 staged[v] = open_view(zarr.open_group(store_at(url), path=path, mode="r"), str(v))
     return staged, shared
+
+
+def _is_dense_dask(view: View) -> bool:
+    return is_dask(view) and isinstance(view._meta, np.ndarray)
+
+
+def _store_on_workers(executor: DaskExecutor, group: Any, url: str, name: str, view: View) -> None:
+    """Compute a Dask array into the store, without its rows passing through the driver."""
+    import dask
+
+    height = max(PIECE_BYTES // row_bytes(view), 1)
+    dtype, chunks = np.result_type(view.dtype, np.float32), (height, view.shape[1])
+    layout = {"shape": view.shape, "chunks": chunks, "fill_value": np.nan, "compressors": None}
+    group.create_array(name, dtype=dtype, **layout)
+    # A task writes whole chunks, since zarr has no locks.
+    step = max(view.chunksize[0] // height, 1) * height
+    blocks = view.rechunk((step, -1)).to_delayed().ravel()
+    writes = [dask.delayed(_write)(url, name, at * step, rows) for at, rows in enumerate(blocks)]
+    with executor.connected():
+        futures = executor.client.compute(writes)
+    for future in futures:
+        executor.result(future)
+
+
+def _write(url: str, name: str, start: int, rows: np.ndarray) -> None:
+    from dmvc.runtime.zarr_store import open_for_writing
+
+    with store_errors(url):
+        open_for_writing(url, name)[start : start + len(rows)] = rows

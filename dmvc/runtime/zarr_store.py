@@ -122,9 +122,14 @@ def _create(node: zarr.Group, name: str, shape: tuple, chunks: tuple, dtype: str
 def _open(url: str, path: str) -> zarr.Array:
     """Open an array once per process: group names are never reused, so it cannot go stale."""
     try:
-        found = zarr.open_array(url, path=path, mode="r+")
+        return open_for_writing(url, path)
     except FileNotFoundError as error:
         raise RunError(f"{url}/{path} is gone: {_BROKEN}") from error
+
+
+def open_for_writing(url: str, path: str) -> zarr.Array:
+    """Open an array so that every chunk is stored, even one that holds only the fill value."""
+    found = zarr.open_array(url, path=path, mode="r+")
     # Otherwise zarr compares every cell with the fill value before each write.
     config = {"write_empty_chunks": True}
     return zarr.Array(zarr.AsyncArray(found.metadata, found.store_path, config))  # type: ignore[call-overload]
