@@ -16,7 +16,7 @@ from dmvc.runtime.sources import ArraySource
 MOST_WHOLE_ROWS = 20_000
 #: The links that a group keeps, at most twice over.
 GROUP_LINKS = 48
-_FEWEST_GROUPS, _GROUPS_PER_CLUSTER, _FEWEST_MEMBERS = 20_000, 8, 8
+_FEWEST_GROUPS, _GROUPS_PER_CLUSTER, _FEWEST_MEMBERS = 20_000, 8, 6
 _FIRST_TAU, _LEVELS = 8.0, 8
 
 
@@ -26,10 +26,12 @@ class CoarseGraph:
 
     W: sparse.csr_array
     group: np.ndarray
+    #: True for a sample that is in no group. It has that of a near sample, as a last resort.
+    left_out: np.ndarray
 
 
 def group_count(n_rows: int, n_clusters: int) -> int:
-    """Return the most groups that a graph is coarsened to."""
+    """Return the most groups that a graph is coarsened to, apart from small detached ones."""
     most = max(min(_FEWEST_GROUPS, n_rows // _FEWEST_MEMBERS), _GROUPS_PER_CLUSTER * n_clusters)
     return n_rows if n_rows <= MOST_WHOLE_ROWS else min(most, n_rows)
 
@@ -39,7 +41,9 @@ def coarsen(engine: Engine, graph: SampleGraph, n_clusters: int) -> CoarseGraph:
     n = len(graph.rows)
     if graph.index is None or (count := group_count(n, n_clusters)) == n:
         S = graph.load(engine).astype(np.float64)
-        return CoarseGraph(sparse.csr_array(S + S.T) / 2, np.arange(n, dtype=np.int32))
+        return CoarseGraph(
+            sparse.csr_array(S + S.T) / 2, np.arange(n, dtype=np.int32), np.zeros(n, bool)
+        )
     engine = replace(engine, block_rows=graph.group.block_rows)
     reads = {"S": graph.source(engine), "first": ArraySource(range(n))}
     found = engine.run("coarsening", _group, (count / n, 2 * n_clusters / n), range(n), reads)[
@@ -51,9 +55,8 @@ def coarsen(engine: Engine, graph: SampleGraph, n_clusters: int) -> CoarseGraph:
     )
     shared = (group, offsets[-1])
     S = stack_rows(engine.run("linking groups", _link, shared, range(n), reads)["links"])
-    # A sample that was left out goes with the last before it, which is near, until it votes.
     filled = np.maximum.accumulate(np.where(group >= 0, np.arange(n, dtype=np.int32), 0))
-    return CoarseGraph(sparse.csr_array(S + S.T) / 2, group[filled].clip(0))
+    return CoarseGraph(sparse.csr_array(S + S.T) / 2, group[filled].clip(0), group < 0)
 
 
 def _group(
@@ -64,20 +67,36 @@ def _group(
     inside = S[:, first.start : first.stop].astype(np.float64)
     W = sparse.csr_array(inside + inside.T) / 2
     group, tau = np.arange(len(first)), min(_FIRST_TAU, len(first) / (4 * fewest))
+    kept = np.ones(len(first), bool)
     for level in range(_LEVELS):
         joined = move_nodes(W, np.arange(W.shape[0]), tau, may_empty=True, sweeps=3)
         joined = np.unique(joined, return_inverse=True)[1]
-        if level and joined.max() + 1 < fewest:
-            break
+        if joined.max() + 1 < fewest:
+            if level:
+                break
+            joined = _in_pieces(joined, max(len(first) // fewest, 1))
         group, W, tau = joined[group], contract(W, joined), 4 * tau
-        sizes = np.sort(np.bincount(group))[::-1]
-        if sizes[:most].sum() >= 0.95 * len(group):
+        kept = _worth_keeping(W, sizes := np.bincount(group), most)
+        if sizes[kept].sum() >= 0.95 * len(group):
             break
-    # Samples whose links lead to other shards stay nearly alone, and the smallest are left out.
-    kept = np.sort(np.argsort(-np.bincount(group), kind="stable")[:most])
-    number = np.full(group.max() + 1, -1, np.int32)
-    number[kept] = np.arange(len(kept))
-    return {}, {"group": [number[group]]}
+    return {}, {"group": [np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)[group]]}
+
+
+def _worth_keeping(W: sparse.csr_array, sizes: np.ndarray, most: int) -> np.ndarray:
+    """Mark the groups that are whole clusters already, and the `most` largest of the others.
+
+    Samples whose links lead to other shards stay nearly alone. They are left out, and vote later.
+    """
+    kept = (W.diagonal() > 0.8 * W.sum(axis=1)) & (W.diagonal() > 0.3 * sizes)
+    kept[np.argsort(-sizes * ~kept, kind="stable")[:most]] = True
+    return kept
+
+
+def _in_pieces(labels: np.ndarray, size: int) -> np.ndarray:
+    """Cut every group into pieces of up to `size` members."""
+    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+    rank = np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return (np.cumsum(rank % size == 0) - 1)[np.argsort(order)]
 
 
 def _link(

@@ -18,6 +18,7 @@ from dmvc.data.matrices import csr_parts
 _MOST_SWEEPS = 8
 #: A round of merging removes at most this share of the clusters that are still too many.
 _MERGED_AT_ONCE = 0.25
+_MUCH_LARGER = 20
 
 
 def contract(W: sparse.csr_array, labels: np.ndarray) -> sparse.csr_array:
@@ -45,22 +46,25 @@ def merge_down(W: sparse.csr_array, n_clusters: int, tau: float) -> np.ndarray:
         own = inside / (volume + tau)
         loss = own[a] + own[b] - joined / (volume[a] + volume[b] + tau)
         order = np.argsort(loss, kind="stable")
-        target = _best_pairs(a[order], b[order], len(volume), 1 + int(_MERGED_AT_ONCE * surplus))
+        target = _best_pairs(a[order], b[order], volume, 1 + int(_MERGED_AT_ONCE * surplus))
         merged = np.unique(target, return_inverse=True)[1]
         labels, W = merged[labels], contract(W, merged)
     return labels
 
 
-def _best_pairs(a: np.ndarray, b: np.ndarray, n: int, most: int) -> np.ndarray:
+def _best_pairs(a: np.ndarray, b: np.ndarray, volume: np.ndarray, most: int) -> np.ndarray:
     """Let up to `most` nodes join their best partners, given the pairs from best to worst."""
-    rank, target = np.arange(len(a)), np.arange(n)
-    best = np.full(n, len(a))
+    rank, target, best = np.arange(len(a)), np.arange(len(volume)), np.full(len(volume), len(a))
     np.minimum.at(best, a, rank)
     np.minimum.at(best, b, rank)
-    # Of the nodes that want to move most, only those whose partner agrees do so in this round.
     wanted = np.unique(best)[:most]
-    wanted = wanted[(best[a[wanted]] == wanted) & (best[b[wanted]] == wanted)]
-    target[a[wanted]] = b[wanted]
+    a, b = a[wanted], b[wanted]
+    small, large = np.where(volume[a] <= volume[b], (a, b), (b, a))
+    # Partners must agree, but a much larger one hardly changes, and can take many at once.
+    agreed = (best[large] == wanted) | (volume[large] > _MUCH_LARGER * volume[small])
+    moves = (best[small] == wanted) & agreed
+    moves &= ~np.isin(large, small[moves])
+    target[small[moves]] = large[moves]
     return target
 
 

@@ -17,7 +17,7 @@ def vote(
     """
     chosen = np.full(S.shape[0], -1, np.int32) if own is None else own.astype(np.int32)
     margin, (indptr, indices, values) = np.zeros(S.shape[0], np.float32), csr_parts(S)
-    voted = labels[indices].astype(np.int32)
+    voted = labels[indices].clip(0).astype(np.int32)
     tally = np.zeros(max(voted.max(initial=0), chosen.max(initial=0)) + 1)
     _count(indptr.astype(np.int64), voted, values.astype(np.float64), tally, chosen, margin)
     return chosen, margin

@@ -78,6 +78,16 @@ def test_many_clusters_have_an_embedding_of_bounded_width(small_shards, n_cluste
     assert acc(y, model.labels_) > 0.99 and model.embedding_.shape == (3600, 32)
 
 
+@pytest.mark.parametrize("n_clusters", ["auto", 3, 500])
+def test_coarsening_keeps_any_number_of_small_detached_groups(small_shards, n_clusters):
+    random, y = np.random.default_rng(0), np.arange(2800) // 7
+    view = random.normal(size=(400, 16))[y] + 0.02 * random.normal(size=(2800, 16))
+    labels = dmvc.GraphClustering(n_clusters, n_neighbors=6, search="index").fit_predict([view])
+    assert len(set(labels)) == (400 if n_clusters == "auto" else n_clusters)
+    # Groups are only joined, or only cut.
+    assert len(set(zip(y, labels, strict=True))) == max(len(set(labels)), 400)
+
+
 def test_the_number_can_be_left_to_the_graph_a_resolution_or_a_list():
     views, y = blobs((60,) * 6, apart=3)
     model = dmvc.GraphClustering().fit(views)

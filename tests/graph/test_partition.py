@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import dmvc
+from dmvc.partition import normalised_cut
 from dmvc.partition.coarsening import GROUP_LINKS, thinned
 from dmvc.partition.leiden import leiden
 from dmvc.partition.normalised_cut import cohesion, contract, merge_down, move_nodes
@@ -45,6 +46,13 @@ def test_pieces_of_clusters_merge_back():
     W, y = planted([80] * 5, 0.2)
     pieces = 4 * y + np.arange(len(y)) % 4
     assert acc(y, merge_down(contract(W, pieces), 5, 5.0)[pieces]) == 1
+
+
+def test_detached_nodes_merge_in_few_rounds(monkeypatch):
+    rounds = []
+    monkeypatch.setattr(normalised_cut, "contract", lambda *a: rounds.append(1) or contract(*a))
+    assert merge_down(sparse.diags_array(np.full(3000, 7.0)).tocsr(), 5, 5.0).max() == 4
+    assert len(rounds) < 60
 
 
 @pytest.mark.parametrize("loop", [6.0, 20.0, 300.0])

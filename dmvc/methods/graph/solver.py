@@ -89,9 +89,12 @@ def _partition(sample: FitSample, graph: SampleGraph, settings: Settings) -> Par
     W, c = coarse.W, int(labels.max()) + 1
     degrees = np.maximum(W.sum(axis=1), 1e-12)
     spectrum = embed_square((2 * W).__matmul__, degrees, min(c, EMBEDDED_CLUSTERS), rough=True)
-    labels = labels.astype(np.int32)[coarse.group]
-    for _ in range(_VOTES if W.shape[0] < n else 0):
-        labels = _revote(engine, graph, labels)
+    labels = by_group = labels.astype(np.int32)[coarse.group]
+    if W.shape[0] < n:
+        labels = np.where(coarse.left_out, -1, by_group)
+        for _ in range(_VOTES):
+            labels = _revote(engine, graph, labels)
+        labels = np.where(labels < 0, by_group, labels)
     return Partition(labels, coarse.group, spectrum.embedding.anchors, resolution)
 
 
@@ -113,10 +116,12 @@ def _revote(engine: Engine, graph: SampleGraph, labels: np.ndarray) -> np.ndarra
         by_shard.run("voting", _vote, labels, range(len(labels)), reads)["labels"]
     )
     voted = np.where(voted < 0, labels, voted)
-    while (lost := np.bincount(voted, minlength=labels.max() + 1) == 0).any():
-        voted = np.where(lost[labels], labels, voted)
+    while (lost := np.bincount(voted + 1, minlength=labels.max() + 2)[1:] == 0).any():
+        voted = np.where(lost[labels] & (labels >= 0), labels, voted)
     return voted
 
 
 def _vote(labels: np.ndarray, S: sparse.csr_array) -> tuple[dict, PartialSums]:
-    return {}, {"labels": [vote(S, labels)[0]]}
+    """Count the votes of the neighbours that have a label."""
+    voters = sparse.csr_array((S.data * (labels[S.indices] >= 0), S.indices, S.indptr), S.shape)
+    return {}, {"labels": [vote(voters, labels)[0]]}

@@ -106,7 +106,7 @@ class Solver:
         rough = t < min(FEWEST_ITERATIONS, settings.max_iter)
         spectrum, F = embed_stored(self.sample, group, sums, last.spectrum.vectors, rough)
         alpha = update_alpha(problem.view_weights, sums["observed_disagreement"] / sums["observed"])
-        rho = min(settings.mu * last.rho, _MOST_PENALTY)
+        rho = update_rho(last.rho, settings.mu)
 
         labels = kmeans.follow_labels(F, last.labels)[0]
         record = {
@@ -151,6 +151,11 @@ class Solver:
 
     def _sources(self, *names: str) -> dict[str, Source]:
         return self.sample.sources(*names) | {"G": self.start.graphs(self.engine)}
+
+
+def update_rho(rho: float, mu: float) -> float:
+    """Return the next penalty, mu rho."""
+    return min(mu * rho, _MOST_PENALTY)
 
 
 def update_alpha(view_weights: np.ndarray, disagreement: np.ndarray) -> np.ndarray:
