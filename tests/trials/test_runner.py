@@ -241,6 +241,16 @@ def test_nor_one_beside_a_sweep_or_an_export(tmp_path):
         dmvc.export_trials(DATA, tmp_path, rates=[0], repeats=1, overwrite=True)
 
 
+def test_every_table_is_known_as_the_sweeps_own(tmp_path):
+    from dmvc.trials.storage.journal import TABLES
+
+    sweep = {"methods": [Slices, "best-view", "concat-kmeans"], "rates": [0], "audit_rates": [0]}
+    data = {"a": blobs(n=30), "b": blobs(n=30, seed=1)}
+    dmvc.run_trials(data, **sweep, repeats=2, out=tmp_path)
+    assert all((tmp_path / name).exists() for name in TABLES)
+    assert dmvc.run_trials(data, **sweep, repeats=2, out=tmp_path, resume=True).complete
+
+
 def test_two_sweeps_cannot_share_a_folder(tmp_path):
     with locked(tmp_path), pytest.raises(RunError, match="in use by another run"):
         run([Slices], out=tmp_path)

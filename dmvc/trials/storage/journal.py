@@ -23,7 +23,7 @@ TABLES = (
     *("trials.csv", "summary.csv", "grid.csv", "comparisons.csv", "audit.csv", "ranks.csv"),
     *("tables.md", "tables.tex"),
 )
-_HEADERS = (b"dataset,method,rate,", b"mechanism,order,rate,method,")
+_HEADERS = (b"dataset,method,rate,", b"mechanism,order,rate,metric,")
 IDENTITY = ("dataset", "mechanism", "order", "rate", "method", "setting", "seed")
 #: A method's later failures keep their log alone, or a broken program would fill the disk.
 _FOLDERS_KEPT = 5
