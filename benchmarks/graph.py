@@ -106,28 +106,29 @@ def fashion():
     import igraph
     from pynndescent import NNDescent
 
-    def peer(data, seed):
-        """Cluster by 30 components a view, bisecting the resolution to ten communities."""
-        X = np.hstack([PCA(30, random_state=seed).fit_transform(v) for v in scaled(data, 0.0)])
+    def link(views, seed):
+        X = np.hstack([PCA(30, random_state=seed).fit_transform(view) for view in views])
         near = NNDescent(X, n_neighbors=16, n_jobs=1, random_state=seed).neighbor_graph[0][:, 1:]
         edges = np.column_stack([np.arange(len(X)).repeat(15), near.ravel()])
-        graph, low, high = igraph.Graph(len(X), edges.tolist()), 0.01, 2.0
-        for _ in range(9):
-            resolution = (low * high) ** 0.5
-            labels = np.array(
-                graph.community_leiden("modularity", resolution=resolution).membership
-            )
-            if (count := np.sum(np.bincount(labels) >= 5)) == 10:
-                break
-            low, high = (resolution, high) if count < 10 else (low, resolution)
-        return labels
+        return igraph.Graph(len(X), edges.tolist())
 
-    whole, runs = fashion_views(), []
-    peer(incomplete(whole).take(slice(5000)), 0)
+    def leiden(graph, resolution):
+        return np.array(graph.community_leiden("modularity", resolution=resolution).membership)
+
+    whole, runs, resolution = fashion_views(), [], 0.05
+    link(scaled(incomplete(whole).take(slice(5000)), 0.0), 0)
     for seed in SEEDS:
         data = incomplete(whole, seed)
-        both = cpu_timed(partial(fit, data, 10, seed)), cpu_timed(partial(peer, data, seed))
-        runs.append([(seconds, acc(data, labels)) for seconds, labels in both])
+        ours, labels = cpu_timed(partial(fit, data, 10, seed))
+        linking, graph = cpu_timed(partial(link, scaled(data, 0.0), seed))
+        # The peer is charged neither for its scaling, nor for finding its resolution.
+        for _ in range(5):
+            cutting, found = cpu_timed(partial(leiden, graph, resolution))
+            if (count := np.sum(np.bincount(found) >= 5)) == 10:
+                break
+            resolution *= (10 / count) ** 2.5
+        runs.append([(ours, acc(data, labels)), (linking + cutting, acc(data, found))])
+        print(f"seed {seed}: the peer has {count} communities")
     return _against(runs, "PCA, pynndescent and Leiden", 62, 1)
 
 

@@ -19,7 +19,8 @@ from dmvc.partition.normalised_cut import cohesion, contract, merge_down, move_n
 #: is cut in two from a resolution of about 0.1 / s if it is long, and of 0.6 / s if it is round.
 _RESOLUTIONS = (1 / 8, 1 / 4, 1 / 2, 1)
 #: Past this many links, the resolutions share one finer partition as their start.
-_MOST_DIRECT_LINKS = 400_000
+_MOST_DIRECT_LINKS, _FEWEST_NODES_EACH = 400_000, 30
+_MOST_SURPLUS = 500
 #: A plateau keeps its number of communities, to this share, while the resolution doubles twice.
 _PLATEAU = 0.02
 #: Without a plateau, a further cluster must add this much cohesion. Halving a ball adds less.
@@ -93,11 +94,17 @@ def into_clusters(W: sparse.csr_array, n_clusters: int, seed: int) -> np.ndarray
 
 def _most_cohesive(W: sparse.csr_array, c: int, tau: float, seed: int) -> np.ndarray:
     fine = np.arange(W.shape[0])
-    if W.nnz > _MOST_DIRECT_LINKS and (finer := leiden(W, 4 * c, seed)).max() >= c:
+    is_large = W.nnz > _MOST_DIRECT_LINKS and len(fine) > _FEWEST_NODES_EACH * c
+    if is_large and (finer := leiden(W, 4 * c, seed)).max() >= c:
         fine = finer
-    coarse, offers = contract(W, fine), []
-    starts = [leiden(coarse, share * c, seed) for share in _RESOLUTIONS]
-    for start in [each for each in starts if each.max() + 1 >= c] or [_finer(coarse, c, seed)]:
+    coarse, starts, offers = contract(W, fine), [], []
+    for share in _RESOLUTIONS:
+        if (start := leiden(coarse, share * c, seed)).max() + 1 >= c:
+            starts.append(start)
+        # Finer starts would only be merged back, which takes long if they are many.
+        if start.max() + 1 - c > _MOST_SURPLUS:
+            break
+    for start in starts or [_finer(coarse, c, seed)]:
         between = contract(coarse, start)
         labels = move_nodes(between, merge_down(between, c, tau), tau)[start]
         offers.append(move_nodes(coarse, labels, tau))

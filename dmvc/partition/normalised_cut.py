@@ -16,7 +16,7 @@ from dmvc.compiled import kernel
 from dmvc.data.matrices import csr_parts
 
 _MOST_SWEEPS = 8
-#: A round of merging removes at most this share of the clusters that are still too many.
+#: A round of merging removes at most this share of the surplus, and 1% of the goal.
 _MERGED_AT_ONCE = 0.25
 _MUCH_LARGER = 20
 
@@ -46,7 +46,8 @@ def merge_down(W: sparse.csr_array, n_clusters: int, tau: float) -> np.ndarray:
         own = inside / (volume + tau)
         loss = own[a] + own[b] - joined / (volume[a] + volume[b] + tau)
         order = np.argsort(loss, kind="stable")
-        target = _best_pairs(a[order], b[order], volume, 1 + int(_MERGED_AT_ONCE * surplus))
+        most = 1 + int(_MERGED_AT_ONCE * surplus) + n_clusters // 100
+        target = _best_pairs(a[order], b[order], volume, min(most, surplus))
         merged = np.unique(target, return_inverse=True)[1]
         labels, W = merged[labels], contract(W, merged)
     return labels
