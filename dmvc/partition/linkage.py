@@ -20,7 +20,7 @@ from dmvc.partition.voting import vote
 MOST_CLUSTERS = 200
 _POWER = 2 / 3
 #: The merging starts from about this many communities per cluster.
-_SURPLUS, _MOST_TRIES = 1.4, 4
+_SURPLUS, _MOST_TRIES = 1.25, 6
 #: With no number given, it starts at this resolution and ends at this linkage of power 1/2.
 _RESOLUTION, _WEAKEST_LINKAGE = 2.0, 0.06
 #: Among many pieces of one cluster each link is weak, but a piece keeps less than this inside.
@@ -36,17 +36,29 @@ def uneven_communities(
         tau = smallest_volume(W.sum(), start.max() + 1)
         merged = merge_linked(contract(W, start), 1, tau, 1 / 2, _WEAKEST_LINKAGE)
         return _voted(W, merged[start]), _RESOLUTION
-    c, tau, resolution = n_clusters, smallest_volume(W.sum(), n_clusters), n_clusters / 8
+    tau = smallest_volume(W.sum(), n_clusters)
+    if (start := _start(W, n_clusters, tau, seed)) is None:
+        return into_clusters(W, n_clusters, seed), None
+    return _voted(W, merge_linked(contract(W, start), n_clusters, tau, _POWER)[start]), None
+
+
+def _start(W: sparse.csr_array, c: int, tau: float, seed: int) -> np.ndarray | None:
+    """Return about 1.25 c communities, or None if no resolution that is tried gives c."""
+    low, high, resolution, best, least = 0.0, np.inf, c / 8, None, np.inf
     for _ in range(_MOST_TRIES):
-        between = contract(W, start := leiden(W, resolution, seed))
-        count = max(int(np.sum(between.sum(axis=1) >= tau)), 1)
-        if count >= c and abs(count / (_SURPLUS * c) - 1) < 0.15:
+        labels = leiden(W, resolution, seed)
+        # The pieces of a large cluster must not fill the count while small ones are still joined.
+        labels = merge_linked(contract(W, labels), 1, tau, _POWER, np.inf)[labels]
+        count = labels.max() + 1
+        if count >= c and (miss := abs(np.log(count / (_SURPLUS * c)))) < least:
+            best, least = labels, miss
+        if least < 0.15 or resolution >= 2 * c:
             break
-        # The number of communities grows about as the root of the resolution.
-        resolution *= (_SURPLUS * c / count) ** 1.7
-    if count < c:
-        return into_clusters(W, c, seed), None
-    return _voted(W, merge_linked(between, c, tau, _POWER)[start]), None
+        low, high = (resolution, high) if count < _SURPLUS * c else (low, resolution)
+        # The count grows about as the root of the resolution.
+        guess = min(resolution * (_SURPLUS * c / count) ** 1.7, 2 * c)
+        resolution = np.sqrt(low * high) if low and high < np.inf else guess
+    return best
 
 
 def merge_linked(
