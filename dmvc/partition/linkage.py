@@ -20,7 +20,7 @@ from dmvc.partition.voting import vote
 MOST_CLUSTERS = 200
 _POWER = 2 / 3
 #: The merging starts from about this many communities per cluster.
-_SURPLUS, _MOST_TRIES = 1.25, 6
+_SURPLUS, _MOST_TRIES = 1.4, 6
 #: With no number given, it starts at this resolution and ends at this linkage of power 1/2.
 _RESOLUTION, _WEAKEST_LINKAGE = 2.0, 0.06
 #: Among many pieces of one cluster each link is weak, but a piece keeps less than this inside.
@@ -43,7 +43,7 @@ def uneven_communities(
 
 
 def _start(W: sparse.csr_array, c: int, tau: float, seed: int) -> np.ndarray | None:
-    """Return about 1.25 c communities, or None if no resolution that is tried gives c."""
+    """Return about 1.4 c communities, or None if no resolution that is tried gives c."""
     low, high, resolution, best, least = 0.0, np.inf, c / 8, None, np.inf
     for _ in range(_MOST_TRIES):
         labels = leiden(W, resolution, seed)

@@ -19,12 +19,12 @@ def falls(values: np.ndarray) -> bool:
 
 
 def are_uncorrelated(Z: np.ndarray) -> bool:
-    """Tell whether the mean squared correlation of z-scores (n, d) is under 2 / n + 0.002.
+    """Tell whether the mean squared correlation of z-scores (n, d) is under 2 / n + 0.005.
 
     By chance alone it is 1 / n. Heavy tails and corrections of batches add a little.
     """
     (n, d), correlation = Z.shape, Z.T @ Z / len(Z)
-    return bool(np.sum(correlation**2) - d < (2 / n + 0.002) * d * (d - 1))
+    return bool(np.sum(correlation**2) - d < (2 / n + 0.005) * d * (d - 1))
 
 
 def whitened_relevance(Z: np.ndarray) -> np.ndarray | None:

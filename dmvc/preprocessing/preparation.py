@@ -300,9 +300,14 @@ def _are_components(rows: View, varying: np.ndarray, fill: np.ndarray) -> bool:
     """
     if min(rows.shape[0], len(varying)) < 10:
         return False
-    pieces = pieces_of(rows, lambda piece: to_dense(_filled(_columns(piece, varying), fill)))
-    spread = sum((np.abs(piece - fill).sum(axis=0) for piece in pieces), np.zeros(len(fill)))
-    if components.falls(spread):
+
+    def gaps(piece: Matrix) -> np.ndarray:
+        return np.abs(to_dense(_filled(_columns(piece, varying), fill)) - fill)
+
+    spread = sum((piece.sum(axis=0) for piece in pieces_of(rows, gaps)), np.zeros(len(fill)))
+    # A component that marks a rare group is small in most rows, so only its deviation is in order.
+    squares = sum(np.square(piece / spread).sum(axis=0) for piece in pieces_of(rows, gaps))
+    if components.falls(spread) or components.falls(np.sqrt(squares) * spread):
         return components.are_uncorrelated(_probe(rows, varying, fill))
     whole = len(varying) <= 200 and rows.shape[0] >= 500
     return whole and components.whitened_relevance(_probe(rows, varying, fill)) is not None

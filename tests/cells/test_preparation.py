@@ -170,3 +170,10 @@ def test_text_is_reduced_so_that_its_batches_can_be_corrected():
     model = dmvc.TCGL(4, max_iter=0).fit(dmvc.Dataset([views["atac"]], batches=batch))
     assert model.preprocess_ == ["lsi"]
     assert adjusted_rand_score(types, model.labels_) > 0.95
+
+
+def test_components_that_mark_rare_groups_are_recognised():
+    Z = np.random.default_rng(0).normal(size=(400, 30))
+    for j in range(1, 16):
+        Z[4 * j : 4 * j + 4, j] += 50
+    assert kinds([Z / Z.std(axis=0) * np.geomspace(4, 1, 30)]) == ["components"]
