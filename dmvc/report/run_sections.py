@@ -42,7 +42,8 @@ def _overview(run: Run) -> Parts:
         for k, size in enumerate(sizes[:_CLUSTERS_LISTED])
     ]
     header = ["Cluster", "Samples", "Share", "Mean confidence", "With every view"]
-    notes = ["Confidence is 1 at a cluster's centre, and 0 where another cluster is as near."]
+    surest = "where all neighbours agree" if _is_voted(run) else "at a cluster's centre"
+    notes = [f"Confidence is 1 {surest}, and 0 where another cluster is as near."]
     notes += [f"These are the largest of {len(sizes)} clusters."] * (len(sizes) > len(rows))
     yield Table("Clusters", header, rows, notes)
 
@@ -60,6 +61,10 @@ def _missing(run: Run) -> Parts:
         )
         figure = figures.missing_pattern(run.model)
         yield Chart("missing-pattern", figure, caption + run.sampling_note)
+
+
+def _is_voted(run: Run) -> bool:
+    return run.record.get("method") == "graph"
 
 
 def _graph(run: Run) -> Parts:
@@ -85,7 +90,7 @@ def _map(run: Run) -> Parts:
     if run.model.embedding_ is None:
         return
     caption = (
-        "A t-SNE map of the embedding that was clustered. The solver shaped that embedding, and "
+        "A t-SNE map of the fit's embedding. That embedding draws neighbours together, and "
         "t-SNE widens gaps, so islands here are no proof that the data have clusters."
     )
     yield Chart("map", figures.embedding_map(run.model), caption + run.sampling_note)
