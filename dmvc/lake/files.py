@@ -36,7 +36,7 @@ class File:
 
         try:
             if "://" not in self.url:
-                with ParquetFile(self.url, buffer_size=2**20, pre_buffer=False) as file:
+                with ParquetFile(self.url, buffer_size=2**16, pre_buffer=False) as file:
                     yield file
                 return
             system, path = file_system(self.url)
