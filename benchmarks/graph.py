@@ -106,7 +106,8 @@ def fashion():
     import igraph
     from pynndescent import NNDescent
 
-    def link(views, seed):
+    def link(data, seed):
+        views = scaled(data, 0.0)
         X = np.hstack([PCA(30, random_state=seed).fit_transform(view) for view in views])
         near = NNDescent(X, n_neighbors=16, n_jobs=1, random_state=seed).neighbor_graph[0][:, 1:]
         edges = np.column_stack([np.arange(len(X)).repeat(15), near.ravel()])
@@ -116,12 +117,12 @@ def fashion():
         return np.array(graph.community_leiden("modularity", resolution=resolution).membership)
 
     whole, runs, resolution = fashion_views(), [], 0.05
-    link(scaled(incomplete(whole).take(slice(5000)), 0.0), 0)
+    link(incomplete(whole).take(slice(5000)), 0)
     for seed in SEEDS:
         data = incomplete(whole, seed)
         ours, labels = cpu_timed(partial(fit, data, 10, seed))
-        linking, graph = cpu_timed(partial(link, scaled(data, 0.0), seed))
-        # The peer is charged neither for its scaling, nor for finding its resolution.
+        linking, graph = cpu_timed(partial(link, data, seed))
+        # The peer is charged for one run of Leiden, and not for finding its resolution.
         for _ in range(5):
             cutting, found = cpu_timed(partial(leiden, graph, resolution))
             if (count := np.sum(np.bincount(found) >= 5)) == 10:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.cluster.hierarchy import leaves_list, linkage
 
+from dmvc.compiled import kernel
 from dmvc.graph.codes import Coder
 from dmvc.graph.neighbours import ABSENT, keep_largest
 from dmvc.runtime.serialization import stored_as
@@ -44,7 +45,7 @@ class Space:
     def points(self, codes: np.ndarray) -> np.ndarray:
         """Return (rows, d + views): the scaled values, and a 1 for each view that a row has."""
         points = np.empty((len(codes), len(self.scales) + len(self.coder.columns)), np.float32)
-        np.rint(codes[:, : len(self.scales)] * self.scales, out=points[:, : len(self.scales)])
+        _scale(np.ascontiguousarray(codes), self.scales, points)
         points[:, len(self.scales) :] = self.coder.statistics(codes)[0].T > 0
         return points
 
@@ -57,7 +58,9 @@ class Space:
     def centroids(self, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return the int16 mean of each label in use, per view over the members that have it."""
         labels, d = np.unique(labels, return_inverse=True)[1], len(self.scales)
-        members = sparse.csc_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)))
+        members = sparse.csc_array(
+            (np.ones(len(labels), np.float32), labels, np.arange(len(labels) + 1))
+        )
         sums = members @ points
         counts = np.repeat(sums[:, d:], np.diff(self.coder.edges), axis=1)
         return np.rint(np.where(counts > 0, sums[:, :d] / counts.clip(1), self.means)).astype("i2")
@@ -119,3 +122,10 @@ class Cells:
         points[:, self.centroids.shape[1] :] = 1
         order = np.argsort(rank[some.nearest(points, 1)[:, 0]], kind="stable")
         return Cells(self.space, self.centroids[order])
+
+
+@kernel
+def _scale(codes: np.ndarray, scales: np.ndarray, points: np.ndarray) -> None:
+    for i in range(len(codes)):
+        for j in range(len(scales)):
+            points[i, j] = np.rint(np.float32(codes[i, j]) * scales[j])

@@ -22,17 +22,21 @@ from dmvc.preprocessing.prepared import PreparedViews
 from dmvc.runtime.serialization import stored_as
 
 _LEAF_ROWS = 128
-#: A sample is compared with about this many others.
-_CANDIDATES = 2048
-_FEWEST_CELLS, _MOST_PROBES = 12, 40
+#: A sample is compared with about this many others, in large data and in small.
+_CANDIDATES = (700, 2048)
+_FEWEST_PROBES, _MOST_PROBES = 6, 40
 #: A search reads at most this many shards, those that its samples ask for most.
 _MOST_SHARDS = 64
 _TILE_CELLS = 2**16
 
 
-def probed_cells(n_rows: int, n_cells: int) -> int:
-    """Return how many cells a sample searches."""
-    return int(min(np.clip(_CANDIDATES * n_cells / n_rows, _FEWEST_CELLS, _MOST_PROBES), n_cells))
+def probe_count(n_rows: int, n_parts: int) -> int:
+    """Return how many of the cells, or of the leaves, a sample searches.
+
+    The more samples there are, the less it matters that their neighbours are the very nearest.
+    """
+    candidates = np.clip(_CANDIDATES[1] * 15_000 / n_rows, *_CANDIDATES)
+    return int(min(np.clip(candidates * n_parts / n_rows, _FEWEST_PROBES, _MOST_PROBES), n_parts))
 
 
 @stored_as("k wide fusion view_weights")
@@ -158,9 +162,7 @@ class Index:
         asked += probes.size * np.bincount(probes[:, 0], minlength=len(self.cells))
         ranking = np.argsort(-np.bincount(shards, asked[leaves.cell]), kind="stable")
         unread = (np.argsort(ranking) >= _MOST_SHARDS)[shards]
-        count = int(
-            np.clip(_CANDIDATES / leaves.sizes.mean(), _CANDIDATES // _LEAF_ROWS, _MOST_PROBES)
-        )
+        count = probe_count(int(leaves.sizes.sum()), len(leaves.sizes))
         best, where = np.full((len(codes), count), ABSENT), np.full((len(codes), count), -1, "i4")
         points = space.points(codes)
         for cell, asking in _askers(probes, len(self.cells)):
@@ -185,7 +187,7 @@ class IndexedSamples:
         """Return the neighbours of any samples, and the one here that each is a copy of, or -1."""
         cells, own = self.index.cells, place_of(samples.hashes, self.hashes)
         codes = cells.space.coder.encode(samples)
-        probes = cells.nearest(cells.space.points(codes), probed_cells(len(self.codes), len(cells)))
+        probes = cells.nearest(cells.space.points(codes), probe_count(len(self.codes), len(cells)))
         return self.index.search(codes, probes, own, lambda _: self.codes), own
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from dmvc.graph.cells import Cells, Space
 from dmvc.graph.codes import Coder
-from dmvc.graph.index import Index, Leaves, LinkRule, probed_cells
+from dmvc.graph.index import Index, Leaves, LinkRule, probe_count
 from dmvc.graph.sample_graph import SampleGraph, link_fields, padded
 from dmvc.preprocessing.prepared import PreparedViews
 from dmvc.runtime.engine import Engine, PartialSums
@@ -32,7 +32,8 @@ def shard_rows(n_rows: int, code_bytes: int) -> int:
 
 def cell_count(n_rows: int, n_clusters: int) -> int:
     """Return the number of cells. With two to a cluster, few cells mix clusters."""
-    return max(min(max(min(n_rows // 96, 1024), 2 * n_clusters, n_rows // 2**14), n_rows // 8), 1)
+    by_size = max(min(n_rows // 96, int(2.5 * n_rows**0.5), 1024), n_rows // 2**14)
+    return max(min(max(by_size, 2 * n_clusters), n_rows // 8), 1)
 
 
 def training_rows(n_rows: int, n_cells: int) -> int:
@@ -58,7 +59,7 @@ class Indexing:
         """Link every sample to the nearest that the index finds, or resume doing so."""
         engine, n = self.engine, len(self.priority)
         cells = engine.checkpoint("cells", Cells, self._learn_cells)
-        probes = Field([probed_cells(n, len(cells))], "int32")
+        probes = Field([probe_count(n, len(cells))], "int32")
         fields = {"codes": Field([self.coder.width], "int16"), "probes": probes}
         routed = engine.committed_group("routed", n, fields)
         graph = engine.checkpoint("index", SampleGraph, partial(self._sort, cells, routed))

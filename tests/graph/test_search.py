@@ -71,7 +71,7 @@ def test_a_sample_goes_to_the_cell_that_is_nearest_in_its_own_views(prepared):
 def test_the_index_finds_the_exact_graph_across_shards(prepared, small_shards, monkeypatch):
     exact = dmvc.neighbor_graph(prepared, search="exact")
     # With so few samples, the usual number of candidates would be all of them.
-    monkeypatch.setattr(index, "_CANDIDATES", 800)
+    monkeypatch.setattr(index, "_CANDIDATES", (800, 800))
     monkeypatch.setattr(index, "_LEAF_ROWS", 24)
     graph = dmvc.neighbor_graph(prepared, search="index")
     assert 0.9 < found_weight(exact, graph) < 1
