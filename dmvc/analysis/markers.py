@@ -25,6 +25,7 @@ def find_markers(subset: Subset, preparations: list[str | None], count: int) -> 
     if not (tables := [table for table in tables if len(table)]):
         return pd.DataFrame(columns=COLUMNS)
     table = pd.concat(tables, ignore_index=True)
+    table["cluster"] = subset.clusters[table["cluster"]]
     strongest_first = np.lexsort((-(table["auc"] - 0.5).abs().round(9), table["cluster"]))
     return table.iloc[strongest_first].reset_index(drop=True)
 

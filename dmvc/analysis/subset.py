@@ -52,7 +52,9 @@ class Subset:
         rows = np.flatnonzero(kept := np.isin(self.labels, clusters))
         order = np.searchsorted(rows, self.order[kept[self.order]])
         data, labels = self.data.take(rows), np.searchsorted(clusters, self.labels[rows])
-        return Subset(data, self.rows[rows], labels, self.batch[rows], order, clusters)
+        return Subset(
+            data, self.rows[rows], labels, self.batch[rows], order, self.clusters[clusters]
+        )
 
 
 def fitted_data(model: MultiViewClustering, X: Any, mask: Any) -> Dataset:
@@ -109,7 +111,10 @@ def open_subset(model: MultiViewClustering, data: Dataset) -> Iterator[Subset]:
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # as the fit said
             batch = model.predictor.schema.batch_codes(taken)
         order, clusters = np.searchsorted(rows, chosen), np.arange(model.n_clusters_)
-        yield Subset(taken.replace(views=views), rows, model.labels_[rows], batch, order, clusters)
+        if getattr(model, "matching_", None):  # Its numbers may have gaps.
+            clusters = np.flatnonzero(sizes)
+        labels = np.searchsorted(clusters, model.labels_[rows]).astype(np.int32)
+        yield Subset(taken.replace(views=views), rows, labels, batch, order, clusters)
 
 
 def part_of(data: Dataset, rows: np.ndarray) -> Dataset:

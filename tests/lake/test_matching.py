@@ -70,5 +70,7 @@ def test_the_command_matches_and_explains_a_run_with_gaps(command):
     assert "  new: 3\n  gone: 1\n" in printed
     assert numbers(pd.read_csv("june/labels.csv")["cluster"], june) == {0: 0, 2: 2, 5: 3}
     assert json.loads(Path("june/run.json").read_text())["matching"]["kept"] == [0, 2]
-    clusters = dmvc.Explanation.load("june/explanation").clusters
+    found = dmvc.Explanation.load("june/explanation")
+    assert set(found.markers["cluster"]) == set(found.samples["cluster"]) == {0, 2, 3}
+    clusters = found.clusters
     assert clusters["cluster"].tolist() == [0, 2, 3] and (clusters["stability"] > 0.9).all()
