@@ -25,7 +25,9 @@ def found(model, study):
 def markers_of(view, labels, kind="continuous", batch=None, count=99):
     rows = np.arange(len(labels))
     batch = np.full(len(rows), -1) if batch is None else batch
-    chosen = subset.Subset(dmvc.Dataset([view]), rows, labels, batch, rows)
+    chosen = subset.Subset(
+        dmvc.Dataset([view]), rows, labels, batch, rows, np.arange(labels.max() + 1)
+    )
     return markers.find_markers(chosen, [kind], count)
 
 
