@@ -23,7 +23,7 @@ from dmvc.runtime.resources import open_resources
 
 _MOST_ROWS, _FEWEST_ROWS, _ROWS_PER_CLUSTER = 3000, 1000, 10
 _MOST_BYTES = 2**26
-#: A rare cluster gets this many rows, if the mean cluster does.
+#: A rare cluster gets this many rows, or half of what the mean cluster gets.
 _RARE_ROWS = 30
 #: Work that grows with the square of the clusters takes only this many of them.
 MOST_COMPARED_CLUSTERS = 1000
@@ -93,7 +93,10 @@ def open_subset(model: MultiViewClustering, data: Dataset) -> Iterator[Subset]:
     fitting = min(_MOST_ROWS, _MOST_BYTES // sum(map(row_bytes, data.views)))
     size = min(max(fitting, _FEWEST_ROWS, _ROWS_PER_CLUSTER * model.n_clusters_), len(placed))
     ranked = placed[np.lexsort((model.confidence_[placed], model.labels_[placed]))]
-    sizes, least = np.bincount(model.labels_[placed]), min(_RARE_ROWS, size // model.n_clusters_)
+    sizes, least = (
+        np.bincount(model.labels_[placed]),
+        min(_RARE_ROWS, size // (2 * model.n_clusters_)),
+    )
     chance = np.clip(least / sizes.clip(1), size / len(placed), 1)
     chosen = ranked[np.diff(np.floor(np.cumsum(chance.repeat(sizes)) + 0.5), prepend=0) > 0]
     rows = np.sort(chosen)

@@ -176,8 +176,8 @@ def test_a_large_graph_imputes_nearly_as_a_small_one_does(monkeypatch):
 
 
 def test_an_explanation_covers_a_rare_cluster_and_bounds_its_work_for_many(monkeypatch):
-    monkeypatch.setattr("dmvc.analysis.subset._MOST_ROWS", 200)
-    monkeypatch.setattr("dmvc.analysis.subset._FEWEST_ROWS", 200)
+    monkeypatch.setattr("dmvc.analysis.subset._MOST_ROWS", 300)
+    monkeypatch.setattr("dmvc.analysis.subset._FEWEST_ROWS", 300)
     monkeypatch.setattr("dmvc.analysis.subset.MOST_COMPARED_CLUSTERS", 3)
     views, _ = blobs((300,) * 5 + (25,), (12, 12), apart=3)
     model = dmvc.GraphClustering(6, n_neighbors=10).fit(views)
