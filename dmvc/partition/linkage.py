@@ -37,9 +37,9 @@ def uneven_communities(
         merged = merge_linked(contract(W, start), 1, tau, 1 / 2, _WEAKEST_LINKAGE)
         return _voted(W, merged[start]), _RESOLUTION
     tau = smallest_volume(W.sum(), n_clusters)
-    if (start := _start(W, n_clusters, tau, seed)) is None:
+    if (pieces := _start(W, n_clusters, tau, seed)) is None:
         return into_clusters(W, n_clusters, seed), None
-    return _voted(W, merge_linked(contract(W, start), n_clusters, tau, _POWER)[start]), None
+    return _voted(W, merge_linked(contract(W, pieces), n_clusters, tau, _POWER)[pieces]), None
 
 
 def _start(W: sparse.csr_array, c: int, tau: float, seed: int) -> np.ndarray | None:
