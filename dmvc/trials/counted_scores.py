@@ -4,12 +4,13 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+from scipy import sparse
 from scipy.stats import entropy
 from sklearn.metrics import mutual_info_score
 
 from dmvc.errors import InputError
 from dmvc.runtime.columns import Columns
+from dmvc.trials.metrics import best_matching
 
 _BLOCK_ROWS = 2**19
 
@@ -22,10 +23,18 @@ def counted_score(columns: Columns) -> dict[str, float]:
     )
     if not sums["pairs"]:
         raise InputError("no sample has a known class, so there is nothing to score")
-    counts = pd.Series(sums["pairs"]).unstack(fill_value=0).astype(float)
-    table, classes = counts.drop(columns=-1, errors="ignore").to_numpy(), counts.sum(axis=1)
+    counts = pd.Series(sums["pairs"], dtype=float)
+    (rows, _), found = (
+        pd.factorize(counts.index.get_level_values(0)),
+        counts.index.get_level_values(1),
+    )
+    classes, placed = np.bincount(rows, counts), np.asarray(found != -1)
+    # With thousands of clusters a dense table would take gigabytes.
+    cells = (counts[placed].to_numpy(), (rows[placed], pd.factorize(found[placed])[0]))
+    table = sparse.csr_array(cells, (len(classes), max(found[placed].nunique(), 1)))
     n, clusters = classes.sum(), table.sum(axis=0)
-    both, same_cluster, same_class = (np.sum(x * (x - 1)) / 2 for x in (table, clusters, classes))
+    sizes = (table.data, clusters, classes)
+    both, same_cluster, same_class = (np.sum(x * (x - 1)) / 2 for x in sizes)
     chance = same_cluster * same_class / max(n * (n - 1) / 2, 1)
     most = (same_cluster + same_class) / 2
     # A sample that was not placed is a cluster of its own, which tells its class for certain.
@@ -37,10 +46,10 @@ def counted_score(columns: Columns) -> dict[str, float]:
         (entropy(classes) + of_clusters) / 2,
     )
     return {
-        "acc": float(table[linear_sum_assignment(table, maximize=True)].sum() / n),
+        "acc": float(best_matching(table) / n),
         "nmi": float(information / mean) if mean > 0 else 1.0,
         "ari": float((both - chance) / (most - chance)) if most != chance else 1.0,
-        "purity": float(table.max(axis=0, initial=0).sum() / n),
+        "purity": float(table.max(axis=0).sum() / n),
     }
 
 

@@ -57,7 +57,7 @@ def score(labels_true: Any, labels_pred: Any, metrics: Sequence[str] = METRICS) 
     both, same_cluster = _pairs(table.data), _pairs(table.sum(axis=0))
     same_class = _pairs(np.bincount(classes))
     scores = {
-        "acc": lambda: _best_matching(table) / len(classes),
+        "acc": lambda: best_matching(table) / len(classes),
         "nmi": lambda: cluster.normalized_mutual_info_score(classes, clusters),
         "ari": lambda: cluster.adjusted_rand_score(classes, clusters),
         "purity": lambda: table.max(axis=0).sum() / len(classes),
@@ -83,7 +83,7 @@ def class_codes(labels: np.ndarray) -> np.ndarray:
     return pd.factorize(labels)[0]
 
 
-def _best_matching(table: sparse.csr_array) -> int:
+def best_matching(table: sparse.csr_array) -> int:
     """Return the largest sum of a one-to-one matching, without a dense classes x clusters table."""
     # Every class must be matched, so each gets a spare cluster. Every pair counts one more.
     raised = sparse.csr_array((table.data + 1.0, table.indices, table.indptr), table.shape)
