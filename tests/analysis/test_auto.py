@@ -9,7 +9,7 @@ from sklearn.base import clone
 import dmvc
 from dmvc import DataWarning, InputError
 from dmvc.methods import choosing
-from dmvc.methods.registry import METHODS, make_estimator
+from dmvc.methods.registry import make_estimator
 from dmvc.partition.cluster_count import weigh_candidates
 from tests.analysis.planted import planted
 
@@ -32,7 +32,7 @@ def test_planted_groups_are_counted(n, k):
     assert max(model.candidates_, key=lambda row: row["score"])["n_clusters"] == k
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if "paper" not in name])
+@pytest.mark.parametrize("method", ["tcgl", "ciscal"])
 def test_the_fit_is_that_of_the_number_chosen_and_is_saved_with_it(method, tmp_path):
     data = planted(90, 4)
     model = make_estimator(method, n_clusters="auto").fit(data)

@@ -51,7 +51,8 @@ def test_hidden_values_are_never_used():
 def test_a_view_that_the_others_say_nothing_of_gets_about_its_means():
     data = planted(150, 3)
     data = data.replace(views=[*data.views[:2], np.random.default_rng(1).normal(size=(150, 40))])
-    found = imputed(data, 3)
+    with pytest.warns(DataWarning, match="says nothing"):
+        found = imputed(data, 3)
     assert relative_error(found, data, 2) < 1.01
     assert found.quality["relative_error"][2] > 0.97
 
