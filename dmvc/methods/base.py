@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
+from dmvc.data import limits
 from dmvc.data.coerce import as_dataset
 from dmvc.data.dataset import Dataset
 from dmvc.data.matrices import spread_rows
@@ -52,7 +53,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
     _: KW_ONLY
     n_anchors: int | str | None = "auto"
     min_anchor_views: int = 1
-    max_fit_rows: int | None = 200_000
+    max_fit_rows: int | str | None = 200_000
     preprocess: Any = "auto"
     max_features: Any = None
     safeguards: bool = True
@@ -96,14 +97,13 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
                 "pass a list of matrices, not a list of rows"
             )
         anchors = whole("n_anchors", self.n_anchors, max(c, 2), ("auto", "all", None))
+        rows = whole("max_fit_rows", self.max_fit_rows, max(c, 2 * data.n_views), ("auto", None))
         return Sampling(
             n_clusters=c,
             n_anchors={"auto": max(1024, 10 * c), "all": None}.get(anchors, anchors),
             all_up_to=3000 if anchors == "auto" else 0,
             min_anchor_views=whole("min_anchor_views", self.min_anchor_views, 1),
-            max_fit_rows=whole(
-                "max_fit_rows", self.max_fit_rows, max(c, 2 * data.n_views), (None,)
-            ),
+            max_fit_rows=max(limits.HUGE_SAMPLES, 100 * c) if rows == "auto" else rows,
             preparations=preparations_of(self.preprocess, data.view_names),
             max_features=feature_limits(self.max_features, data.view_names),
             n_batches=len(Schema.of(data).batches),

@@ -11,6 +11,7 @@ import dmvc
 from dmvc.data.columns import LazyColumn
 from dmvc.runtime.engine import Engine
 from dmvc.trials.masks import random_mask
+from dmvc.trials.metrics import score
 from tests.lake.lakes import QUICK, planted_lake
 from tests.trials.toys import blobs
 
@@ -71,6 +72,17 @@ def test_the_graph_between_all_samples_stays_square(be_huge):
     be_huge()
     assert_array_equal(model.fit(data).labels_, held["labels_"])
     assert abs(model.affinity_ - held["affinity_"]).max() < 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("c", "fitted"), [(4, 500), (7, 700)])
+def test_the_graph_method_sieves_a_huge_input_by_default(be_huge, c, fitted):
+    be_huge()
+    model = dmvc.GraphClustering(c).fit(data := blobs(n=900, k=c))
+    assert model.predictor.shape.n == len(model.sieved_rows_) == fitted
+    assert_allclose(model.affinity_.sum(axis=1), np.ones(900), rtol=1e-5)
+    assert score(data.labels, model.labels_, ["acc"])["acc"] > 0.99
+    assert model.set_params(max_fit_rows=None).fit(data).predictor.shape.n == 900
 
 
 def test_many_copies_of_one_sample_are_sieved_and_warned_of(be_huge):

@@ -52,8 +52,10 @@ class GraphClustering(MultiViewClustering):
         have the widest borders. "auto" takes it for single cells, whose types are so: if a view is
         prepared as "rna", "adt" or "atac", or all as "components". It is not used with a
         `resolution`, or for more than 200 clusters.
-    max_fit_rows : int or None
-        By default every sample is in the graph.
+    max_fit_rows : int, "auto" or None
+        Past this many samples a random subset is partitioned, and the others get their neighbours
+        and their label from it. "auto" is a million, or 100 for each cluster if that is more. None
+        partitions them all, with about 200 bytes for each in the driver.
     fusion, weigh_views, learn_metric, preprocess, max_features, safeguards, random_state
         As in `dmvc.TCGL`.
     executor, memory, store, resume, n_threads
@@ -99,7 +101,7 @@ class GraphClustering(MultiViewClustering):
 
     n_clusters: int | str | Sequence[int] = "auto"
     _: KW_ONLY
-    max_fit_rows: int | None = None
+    max_fit_rows: int | str | None = "auto"
     resolution: float | None = None
     n_neighbors: int | str = "auto"
     n_wide_neighbors: int | str = "auto"
