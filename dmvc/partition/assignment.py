@@ -36,15 +36,22 @@ class Labelling:
         return {name: rows for name, rows in named.items() if rows is not None}
 
 
-def assign(F: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's nearest centre, and 1 - (distance to it) / (distance to the second).
+def assign(
+    F: np.ndarray, centres: np.ndarray, clusters: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's nearest cluster, and 1 - (distance to it) / (distance to the second).
 
-    `F` is (rows, d), and `centres` (clusters, d).
+    `F` is (rows, d), and `centres` (k, d). Each centre is a cluster, unless `clusters` (k,) says
+    which one it belongs to. A cluster is then as near as its nearest centre.
     """
     F = F.astype(np.float64)
     squares = (F * F).sum(axis=1)[:, None] - 2 * F @ centres.T + (centres * centres).sum(axis=1)
+    if clusters is not None:
+        squares = np.column_stack(
+            [squares[:, clusters == k].min(axis=1) for k in range(clusters.max() + 1)]
+        )
     labels = squares.argmin(axis=1).astype(np.int32)
-    if len(centres) == 1:
+    if squares.shape[1] == 1:
         return labels, np.ones(len(F), np.float32)
     nearest, second = np.sqrt(np.maximum(np.partition(squares, 1, axis=1)[:, :2], 0)).T
     ratio = np.divide(nearest, second, out=np.ones(len(F)), where=second > 0)

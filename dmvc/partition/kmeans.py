@@ -46,8 +46,8 @@ def candidate_centres(F: np.ndarray, n_clusters: int, seed: int) -> list[np.ndar
     return [random_centres(F, n_clusters, seed, _RANDOM_STARTS), pivot_centres(F, n_clusters)]
 
 
-def best_centres(F: np.ndarray, candidates: list[np.ndarray], flows: np.ndarray) -> np.ndarray:
-    """Return the tightest centres among those whose clusters hold together on a graph.
+def best_candidate(F: np.ndarray, candidates: list[np.ndarray], flows: np.ndarray) -> int:
+    """Return which centres are the tightest among those whose clusters hold together on a graph.
 
     Tightness alone would merge a very small cluster into another to split a large one, since
     k-means counts samples. `flows` are the candidates' `cluster_flows` C, and their cohesion is
@@ -58,7 +58,7 @@ def best_centres(F: np.ndarray, candidates: list[np.ndarray], flows: np.ndarray)
     cohesion = (returning / np.maximum(flows.sum(axis=2), 1e-30)).sum(axis=1)
     spreads = [np.sum((F - centres[assign(F, centres)[0]]) ** 2) for centres in candidates]
     sound = cohesion >= cohesion.max() - _COHESION_MARGIN
-    return candidates[np.where(sound, np.round(spreads, 3), np.inf).argmin()]
+    return int(np.where(sound, np.round(spreads, 3), np.inf).argmin())
 
 
 def cluster_flows(S: sparse.csr_array, labels: np.ndarray, n_clusters: int) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""Clusters of very unequal sizes, such as cell types: Leiden's communities, merged by their links.
+"""Clusters of very unequal sizes, such as cell types: smaller pieces, merged by their links.
 
-Modularity and the normalised cut both favour equal volumes, so they halve a large cluster before
-they part two small ones. The halves of one cluster have a wide border, which shows in
+Modularity, the normalised cut and k-means favour equal volumes, so they halve a large cluster
+before they part two small ones. The halves of one cluster have a wide border, which shows in
 
     linkage(a, b) = W_ab / (vol_a vol_b)^power.
 
@@ -16,8 +16,9 @@ from dmvc.partition.leiden import into_clusters, leiden, smallest_volume
 from dmvc.partition.normalised_cut import contract
 from dmvc.partition.voting import vote
 
+CLUSTER_SIZES = ("auto", "even", "uneven")
 #: Past this many clusters none can be large, and merging them one by one would be slow.
-MOST_CLUSTERS = 200
+_MOST_CLUSTERS = 200
 _POWER = 2 / 3
 #: The merging starts from about this many communities per cluster.
 _SURPLUS, _MOST_TRIES = 1.4, 6
@@ -25,6 +26,25 @@ _SURPLUS, _MOST_TRIES = 1.4, 6
 _RESOLUTION, _WEAKEST_LINKAGE = 2.0, 0.06
 #: Among many pieces of one cluster each link is weak, but a piece keeps less than this inside.
 _LEAST_COHESION = 0.5
+
+
+def are_uneven(cluster_sizes: str, kinds: list[str], n_clusters: int | None) -> bool:
+    """Tell whether to merge by linkage. "auto" does so if the preparations are those of cells."""
+    are_cells = bool({"rna", "adt", "atac"} & set(kinds)) or set(kinds) == {"components"}
+    wanted = are_cells if cluster_sizes == "auto" else cluster_sizes == "uneven"
+    return wanted and (n_clusters or 0) <= _MOST_CLUSTERS
+
+
+def merge_pieces(flows: np.ndarray, n_clusters: int) -> np.ndarray | None:
+    """Return the cluster of each of k pieces, or None if too few have a cluster's least volume.
+
+    `flows` C is (k, m), the weight from each piece to each anchor. Pieces are linked by two-step
+    walks, W = C D^-1 C', where D has C's column sums.
+    """
+    W = (flows / np.maximum(flows.sum(axis=0), 1e-30)) @ flows.T
+    tau = smallest_volume(W.sum(), n_clusters)
+    clusters = merge_linked(sparse.csr_array(W), n_clusters, tau, _POWER)
+    return clusters if clusters.max() + 1 == n_clusters else None
 
 
 def uneven_communities(

@@ -9,7 +9,7 @@ from dmvc.data.matrices import spread_rows
 from dmvc.errors import InputError
 from dmvc.parameters import seed_of, whole
 from dmvc.partition.assignment import Labelling, assign
-from dmvc.partition.kmeans import best_centres, candidate_centres, cluster_flows
+from dmvc.partition.kmeans import best_candidate, candidate_centres, cluster_flows
 from dmvc.partition.leiden import checked_resolution, communities
 from dmvc.partition.spectral import embed_square
 from dmvc.partition.voting import vote
@@ -37,7 +37,7 @@ def spectral_partition(graph: Any, n_clusters: int, *, random_state: Any = 0) ->
     F = embed_square(W.__matmul__, W.sum(axis=1) / 2, c).embedding.anchors
     candidates = candidate_centres(F, c, seed_of(random_state))
     flows = cluster_flows(S, np.column_stack([assign(F, each)[0] for each in candidates]), c)
-    labels, confidence = assign(F, best_centres(F, candidates, flows))
+    labels, confidence = assign(F, candidates[best_candidate(F, candidates, flows)])
     labels, confidence, F = (spread_rows(each, linked) for each in (labels + 1, confidence, F))
     return Labelling(labels - 1, confidence, F)
 

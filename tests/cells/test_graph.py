@@ -7,6 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 import dmvc
 from dmvc import DataWarning, InputError
 from dmvc.graph.sample_weights import ClusterMeans
+from dmvc.partition.assignment import assign
 from dmvc.partition.linkage import merge_linked
 from tests.cells.planted import cells
 
@@ -26,6 +27,36 @@ def test_linkage_joins_the_halves_of_a_large_cluster_and_leaves_a_small_one():
 def test_types_of_very_unequal_sizes_are_found(n_clusters):
     views, types = cells(types=np.repeat(np.arange(5), [800, 120, 40, 20, 20]), n_types=5)
     assert adjusted_rand_score(types, dmvc.GraphClustering(n_clusters).fit_predict(views)) > 0.98
+
+
+def test_a_cluster_of_several_centres_is_as_near_as_its_nearest():
+    centres, clusters = np.array([[0.0], [1], [5]]), np.array([1, 1, 0])
+    labels, confidence = assign(np.array([[0.5], [2], [4]]), centres, clusters)
+    assert_array_equal(labels, [1, 1, 0])
+    assert_allclose(confidence, [1 - 0.5 / 4.5, 1 - 1 / 3, 1 - 1 / 3], rtol=1e-6)
+
+
+def test_tcgl_keeps_a_long_cluster_whole_beside_small_ones(tmp_path):
+    random = np.random.default_rng(0)
+    types = random.permutation(np.repeat(np.arange(4), [480, 40, 40, 40]))
+    means = 5 * np.eye(8)[types]
+    means[types == 0, 7] = random.uniform(-6, 6, 480)
+    views = [means + random.normal(size=(600, 8)) for _ in "ab"]
+    even = dmvc.TCGL(4, preprocess="components", cluster_sizes="even").fit(views)
+    model = dmvc.TCGL(4, preprocess="components").fit(views)
+    assert adjusted_rand_score(types, even.labels_) < 0.6
+    assert adjusted_rand_score(types, model.labels_) > 0.97
+    model.save(tmp_path / "model")
+    labels, confidence = dmvc.load_model(tmp_path / "model").predict(views, return_confidence=True)
+    assert_array_equal(labels, model.labels_)
+    assert_allclose(confidence, model.confidence_, atol=1e-3)
+    assert np.median(confidence) > 0.5
+
+
+@pytest.mark.parametrize(("n", "c"), [(4, 3), (5, 5), (12, 1), (30, 14)])
+def test_tcgl_gives_every_cluster_where_there_is_no_room_for_twice_as_many(n, c):
+    views = list(np.random.default_rng(0).normal(size=(2, n, 4)))
+    assert len(set(dmvc.TCGL(c, cluster_sizes="uneven").fit_predict(views))) == c
 
 
 @pytest.mark.parametrize("search", ["exact", pytest.param("index", marks=pytest.mark.slow)])

@@ -14,6 +14,7 @@ from dmvc.methods.graph.settings import Settings, default_neighbours, needs
 from dmvc.methods.graph.solver import solve
 from dmvc.parameters import choice, number, whole
 from dmvc.partition.leiden import checked_resolution
+from dmvc.partition.linkage import CLUSTER_SIZES
 from dmvc.preprocessing.sizing import Sampling, Shape
 from dmvc.runtime.planning import Needs
 
@@ -156,5 +157,5 @@ class GraphClustering(MultiViewClustering):
         k, wide = (max(min(count, n - 1), 1) for count in (k, max(k, wide)))
         exact = shape.m == n and (self.search != "index" or n < _FEWEST_INDEXED_ROWS)
         fusion = number("fusion", self.fusion, 0, 1)
-        sizes = choice("cluster_sizes", self.cluster_sizes, ("auto", "even", "uneven"))
+        sizes = choice("cluster_sizes", self.cluster_sizes, CLUSTER_SIZES)
         return Settings(c, resolution, k, wide, fusion, exact, self.safeguards, sizes)

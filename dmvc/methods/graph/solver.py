@@ -82,7 +82,10 @@ def _partition(sample: FitSample, graph: SampleGraph, settings: Settings) -> Par
     engine, seed, n = sample.engine, sample.seed, len(graph.rows)
     coarse = coarsen(engine, graph, settings.most_clusters(n))
     engine.report("finding communities", 0, 1)
-    if _are_uneven(sample, settings):
+    kinds = [each.kind for each in sample.preprocessing.preparations]
+    if not settings.resolution and linkage.are_uneven(
+        settings.cluster_sizes, kinds, settings.n_clusters
+    ):
         labels, resolution = linkage.uneven_communities(coarse.W, settings.n_clusters, seed)
     else:
         labels, resolution = communities(coarse.W, settings.n_clusters, settings.resolution, seed)
@@ -96,14 +99,6 @@ def _partition(sample: FitSample, graph: SampleGraph, settings: Settings) -> Par
             labels = _revote(engine, graph, labels)
         labels = np.where(labels < 0, by_group, labels)
     return Partition(labels, coarse.group, spectrum.embedding.anchors, resolution)
-
-
-def _are_uneven(sample: FitSample, settings: Settings) -> bool:
-    if settings.resolution or (settings.n_clusters or 0) > linkage.MOST_CLUSTERS:
-        return False
-    kinds = {each.kind for each in sample.preprocessing.preparations}
-    are_cells = bool(kinds & {"rna", "adt", "atac"}) or kinds == {"components"}
-    return are_cells if settings.cluster_sizes == "auto" else settings.cluster_sizes == "uneven"
 
 
 def _revote(engine: Engine, graph: SampleGraph, labels: np.ndarray) -> np.ndarray:

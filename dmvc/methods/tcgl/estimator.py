@@ -15,6 +15,7 @@ from dmvc.methods.tcgl.model import TCGLModel
 from dmvc.methods.tcgl.settings import FEWEST_ITERATIONS, Settings, needs
 from dmvc.methods.tcgl.solver import Solver
 from dmvc.parameters import choice, number, whole
+from dmvc.partition.linkage import CLUSTER_SIZES
 from dmvc.preprocessing.sizing import Sampling, Shape
 from dmvc.runtime.planning import Needs
 
@@ -87,6 +88,10 @@ class TCGL(MultiViewClustering):
         The most iterations. The last ends after its consensus step. 0 clusters the input graphs.
     tol : float
         Stop, from the third iteration on, once a smaller share of the labels changes.
+    cluster_sizes : {"auto", "even", "uneven"}
+        "uneven" keeps a large cluster whole beside small ones: k-means finds twice as many, and
+        those with the widest borders are merged. "auto" takes it for single cells, as
+        `dmvc.GraphClustering` does. It is not used for more than 200 clusters.
     safeguards : bool
         Clip outlying cells, fit repeated rows once, link no sample to its near-duplicates, and
         keep k-means from giving up a very small cluster to split a large one.
@@ -170,6 +175,7 @@ class TCGL(MultiViewClustering):
         "cluster_weight": 0.01,
         "max_iter": 8,
         "tol": 0.0,
+        "cluster_sizes": "even",
         "safeguards": False,
     }
 
@@ -189,6 +195,7 @@ class TCGL(MultiViewClustering):
     penalty_growth: float = 1.5
     max_iter: int = 3
     tol: float = 0.005
+    cluster_sizes: str = "auto"
 
     @classmethod
     def paper(cls, n_clusters: int = 8, **parameters: Any) -> Self:
@@ -262,6 +269,7 @@ class TCGL(MultiViewClustering):
             max_iter=whole("max_iter", self.max_iter, 0),
             tol=number("tol", self.tol, 0, 1),
             safeguards=self.safeguards,
+            cluster_sizes=choice("cluster_sizes", self.cluster_sizes, CLUSTER_SIZES),
         )
 
     def _singular_weights(self, n_views: int) -> np.ndarray:

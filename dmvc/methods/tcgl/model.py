@@ -38,7 +38,7 @@ class InputEmbedding:
         return cls(embedding, np.where(sizes > 0, membership(labels, c) @ F / sizes.clip(1), 9))
 
 
-@stored_as("search problem steps embedding centres input_embedding")
+@stored_as("search problem steps embedding centres input_embedding clusters")
 @dataclass(frozen=True)
 class TCGLModel:
     """Every iteration's small results. Replaying them on a fitted row gives its very result."""
@@ -49,6 +49,8 @@ class TCGLModel:
     embedding: Embedding
     centres: np.ndarray
     input_embedding: InputEmbedding | None
+    #: The cluster of each centre, if clusters have several.
+    clusters: np.ndarray | None = None
 
     def label(self, samples: PreparedViews) -> Labelling:
         """Give samples the rows of S that they would have had in the fit, and label those."""
@@ -69,8 +71,9 @@ class TCGLModel:
         first = self.problem.first_S(G)
         S = first if S is None else S
         F = self.embedding.of_rows(S, anchor_index)
-        labels, confidence = assign(F, self.centres)
+        labels, confidence = assign(F, self.centres, self.clusters)
         if before := self.input_embedding:
-            nearest, support = assign(before.embedding.of_rows(first, anchor_index), before.centres)
+            F_before = before.embedding.of_rows(first, anchor_index)
+            nearest, support = assign(F_before, before.centres, self.clusters)
             confidence = np.sqrt(confidence * support * (nearest == labels))
         return Labelling(labels, confidence, F, S)

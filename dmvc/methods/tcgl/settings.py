@@ -36,6 +36,7 @@ class Settings:
     max_iter: int
     tol: float
     safeguards: bool
+    cluster_sizes: str = "even"
 
     def neighbours(self, shape: Shape) -> tuple[int, int]:
         """Return the numbers of near neighbours, and of all, per row and view."""

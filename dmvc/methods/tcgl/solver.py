@@ -14,7 +14,7 @@ from dmvc.methods.tcgl.model import InputEmbedding, TCGLModel
 from dmvc.methods.tcgl.settings import FEWEST_ITERATIONS, Settings
 from dmvc.methods.tcgl.start import Start, make_start
 from dmvc.methods.tcgl.tsvd import shrinkage_filters, shrinkage_gap
-from dmvc.partition import kmeans
+from dmvc.partition import kmeans, linkage
 from dmvc.partition.assignment import assign
 from dmvc.partition.spectral import Spectrum
 from dmvc.partition.stored_graph import embed_stored, graph_sums
@@ -67,7 +67,8 @@ class Solver:
         *earlier, last = iterates = list(
             iterate(self.engine, self.first(), self.step, settings.max_iter)
         )
-        centres, before, reads = self.find_centres(last), None, self._sources("anchor_index")
+        centres, clusters = self.merge_centres(last) or (self.find_centres(last), None)
+        before, reads = None, self._sources("anchor_index")
         if earlier:
             self.engine.drop(last.groups[0], "Z", "T")
             reads["S"] = self.engine.field(last.groups[0], "S")
@@ -75,7 +76,7 @@ class Solver:
             before = InputEmbedding.of(start.spectrum.embedding, start.F, labels, len(centres))
         steps = [each.next_step(each is earlier[-1]) for each in earlier]
         model = TCGLModel(
-            start.search, start.problem, steps, last.spectrum.embedding, centres, before
+            start.search, start.problem, steps, last.spectrum.embedding, centres, before, clusters
         )
         return Solution(
             model,
@@ -137,17 +138,39 @@ class Solver:
 
     def find_centres(self, last: Iterate) -> np.ndarray:
         """Run k-means on the subsample from several starts, and let the input graph judge them."""
-        F, c, n, seed = last.F, self.sample.n_clusters, self.sample.shape.n, self.sample.seed
+        F, c, seed = last.F, self.sample.n_clusters, self.sample.seed
         if not self.settings.safeguards:
             return kmeans.random_centres(F, c, seed)
         offers = [*kmeans.candidate_centres(F, c, seed), kmeans.follow_labels(F, last.labels)[1]]
-        labels = np.full((n, len(offers)), -1, np.int32)
+        return self._best_offer(F, offers, c)[0]
+
+    def merge_centres(self, last: Iterate) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return 2 c centres and the cluster of each, if the clusters are of uneven sizes.
+
+        The input graph says which belong together, since the solver has cut its own graph into c
+        even parts.
+        """
+        F, c = last.F, self.sample.n_clusters
+        kinds = [each.kind for each in self.sample.preprocessing.preparations]
+        if not linkage.are_uneven(self.settings.cluster_sizes, kinds, c):
+            return None
+        offers = kmeans.candidate_centres(F, 2 * c, self.sample.seed)
+        centres, flows = self._best_offer(F, offers, 2 * c)
+        clusters = linkage.merge_pieces(flows[: len(centres)], c)
+        return None if clusters is None else (centres, clusters)
+
+    def _best_offer(
+        self, F: np.ndarray, offers: list[np.ndarray], c: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the best of some sets of up to c centres, and its flows on the input graph."""
+        labels = np.full((n := self.sample.shape.n, len(offers)), -1, np.int32)
         labels[self.sample.subsample] = np.column_stack([assign(F, each)[0] for each in offers])
         reads = self._sources() | {"labels": ArraySource(labels)}
         sums = self.engine.run(
             "choosing clusters", _flows, (self.start.problem, c), range(n), reads
         )
-        return kmeans.best_centres(F, offers, sums["flows"])
+        best = kmeans.best_candidate(F, offers, sums["flows"])
+        return offers[best], sums["flows"][best]
 
     def _sources(self, *names: str) -> dict[str, Source]:
         return self.sample.sources(*names) | {"G": self.start.graphs(self.engine)}
