@@ -5,6 +5,7 @@ temporary folder. --sizes 1e6,3e6 gives other sizes, and --set NAME=VALUE goes t
 """
 
 import argparse
+import itertools
 import json
 import shutil
 import sys
@@ -86,12 +87,12 @@ def convert(scratch, _):
 def workers(scratch, _):
     """Three million samples in three views, on a cluster that is up and has converted before."""
     inputs, small = planted_lake(scratch / "lake", 3_000_000)[0], planted_lake(scratch / "s", 10**5)
-    seconds = {}
+    # Each goes to a new store, since deleting an old one is serial and no part of converting.
+    seconds, stores = {}, (scratch / f"{at}.zarr" for at in itertools.count())
     for count in (1, 2):
         with local_cluster(count):
-            dmvc.convert(small[0], scratch / "d.zarr", overwrite=True)
-            work = {"": lambda: dmvc.convert(inputs, scratch / "d.zarr", overwrite=True)}
-            seconds[count] = median_seconds(work, 2)[""]
+            dmvc.convert(small[0], next(stores))
+            seconds[count] = median_seconds({"": lambda: dmvc.convert(inputs, next(stores))}, 3)[""]
     print_table(["workers", "seconds"], [[count, f"{s:.1f}"] for count, s in seconds.items()])
     return [meets("two workers over one", seconds[1] / seconds[2], least=1.6)]
 
