@@ -70,8 +70,8 @@ def fitted_data(model: MultiViewClustering, X: Any, mask: Any) -> Dataset:
         raise InputError(
             "these are not the data that the model was fitted on; give the same views and samples "
             "in the same order, with the same mask"
-            + " and batches"
-            * bool(model.predictor.schema.batches)
+            + " and batches" * bool(model.predictor.schema.batches)
+            + " (a command needs the run's --views, --batch and other reading options again)"
         )
     return data.replace(view_names=model.view_names_)
 

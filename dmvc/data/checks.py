@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.views import Matrix, View, is_dask, is_dask_frame, is_sparse
+from dmvc.data.views import Matrix, View, is_dask, is_dask_frame, is_sparse, iter_pieces
 from dmvc.errors import InputError
 
 
@@ -39,6 +39,17 @@ def as_view(value: Any, name: str) -> View:
     if 0 in view.shape:
         raise InputError(f"view {name!r} is empty: its shape is {view.shape}")
     return view
+
+
+def empty_rows(view: View) -> tuple[np.ndarray, np.ndarray]:
+    """Return which rows of a view are all zero, and which all NaN."""
+    zero, blank = np.zeros((2, view.shape[0]), bool)
+    for start, rows in iter_pieces(view):
+        span = slice(start, start + rows.shape[0])
+        zero[span] = (rows != 0).sum(axis=1) == 0
+        if not is_sparse(rows) and rows.dtype.kind == "f":
+            blank[span] = np.isnan(rows).all(axis=1)
+    return zero, blank
 
 
 def observed_rows(

@@ -23,7 +23,8 @@ from dmvc.errors import InputError
 #: The views that feature types become. ``preprocess="auto"`` knows the first three names.
 _VIEW_OF_TYPE = {
     **dict.fromkeys(("gene expression", "gex", "rna"), "rna"),
-    **dict.fromkeys(("antibody capture", "protein expression", "adt", "ab", "protein"), "adt"),
+    **dict.fromkeys(("antibody capture", "protein expression", "adt", "ab"), "adt"),
+    **dict.fromkeys(("protein", "prot"), "adt"),
     **dict.fromkeys(("peaks", "atac"), "atac"),
     "crispr guide capture": "crispr",
     **dict.fromkeys(("multiplexing capture", "hto"), "hashtags"),
@@ -76,6 +77,11 @@ class _Offer:
     @property
     def title(self) -> str:
         return self.name if self.key == "X" else self.path
+
+
+def assay_name(name: str) -> str:
+    """Return the one name of an assay that has several, or else the name as it is."""
+    return _VIEW_OF_TYPE.get(fold(name), name)
 
 
 def choose_views(

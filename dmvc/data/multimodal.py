@@ -1,5 +1,6 @@
 """AnnData and MuData objects as data sets."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,16 +9,25 @@ import numpy as np
 import pandas as pd
 
 from dmvc.data.categories import listed
+from dmvc.data.checks import empty_rows
 from dmvc.data.composed import rearranged
 from dmvc.data.dataset import Dataset
 from dmvc.data.frames import index_ids
 from dmvc.data.join import Part, join
 from dmvc.data.modalities import Cells, Modality, choose_views
-from dmvc.errors import InputError
+from dmvc.data.views import is_dask
+from dmvc.errors import DataWarning, InputError
+
+_FEW_ZERO_ROWS = 0.01
 
 
 def from_anndata(
-    data: Any, views: Sequence[str] = (), *, batch: str | None = None, labels: str | None = None
+    data: Any,
+    views: Sequence[str] = (),
+    *,
+    batch: str | None = None,
+    labels: str | None = None,
+    zero_rows_missing: bool | None = None,
 ) -> Dataset:
     """Return an AnnData or a MuData as a data set, which is what ``fit`` makes of one.
 
@@ -29,6 +39,9 @@ def from_anndata(
         each ``X``, split by feature type, and antibodies in the ``obsm`` of an AnnData.
     batch, labels : str, optional
         The columns of ``obs`` with each cell's batch, and with known types for scoring.
+    zero_rows_missing : bool, optional
+        Whether a cell with only zeros in a view lacks that view, as after an outer
+        ``anndata.concat``. By default such rows are data, with a warning if they are many.
 
     Returns
     -------
@@ -43,6 +56,8 @@ def from_anndata(
         raise InputError(f"expected an AnnData or a MuData, not {type(data).__name__}")
     cells = _cells(data, views.split(",") if isinstance(views, str) else views, "X")
     joined = join(cells.parts, lambda: "modalities are joined on their obs_names")
+    if zero_rows_missing is not False:
+        joined = _with_zero_rows(joined, bool(zero_rows_missing))
     dataset = with_obs(joined, cells.obs.set_axis(index_ids(cells.obs.index, cells.source)))
     return dataset.replace(
         notes=cells.notes + dataset.notes,
@@ -82,6 +97,25 @@ def obs_column(dataset: Dataset, name: str, source: str) -> np.ndarray:
         held = listed(dataset.obs.columns) or "none"
         raise InputError(f"the obs of {source} has no column {name!r}; it has {held}")
     return dataset.obs[name].astype(object).to_numpy(object, na_value=None)
+
+
+def _with_zero_rows(dataset: Dataset, are_missing: bool) -> Dataset:
+    """Mask the rows of zeros, or else warn of a view that has many."""
+    if not are_missing and (dataset.n_views == 1 or any(map(is_dask, dataset.views))):
+        return dataset
+    zero = np.column_stack([empty_rows(view)[0] for view in dataset.views])
+    zero &= True if dataset.declared_mask is None else dataset.declared_mask
+    if are_missing:
+        return dataset.replace(mask=dataset.mask & ~zero)
+    for name, view, count in zip(dataset.view_names, dataset.views, zero.sum(axis=0), strict=True):
+        if view.shape[1] > 1 and count > _FEW_ZERO_ROWS * dataset.n_samples:
+            warnings.warn(
+                f"{count:,} cells have only zeros in view {name!r}, which count as data; if they "
+                "lack that view, use dmvc.from_anndata(..., zero_rows_missing=True)",
+                DataWarning,
+                stacklevel=3,
+            )
+    return dataset
 
 
 def _cells(data: Any, views: Sequence[str], name: str) -> Cells:

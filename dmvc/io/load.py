@@ -190,7 +190,22 @@ def read(
         for at, part in parts.items():
             files[at].part = part
         dataset = per_view_dataset(files, column, options, scratch)
+        if kinds == ["mtx"]:
+            _question_orientation(dataset, path, options)
     return finish(dataset, options)
+
+
+def _question_orientation(dataset: Dataset, path: str, options: ReadOptions) -> None:
+    """Warn of a lone, tall Matrix Market file, of which nothing shows which way it runs."""
+    name, (n_rows, width) = dataset.view_names[0], dataset.views[0].shape
+    told = options.labels, options.of("samples_in", name), options.of("ids", name)
+    if n_rows > width and all(each is None for each in told):
+        warnings.warn(
+            f"the {n_rows:,} rows of {path} are taken as samples; if they are genes, as R and Cell "
+            "Ranger write them, say --samples-in columns",
+            DataWarning,
+            stacklevel=2,
+        )
 
 
 def whole_lake(

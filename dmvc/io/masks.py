@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dmvc.data.checks import empty_rows
 from dmvc.data.composed import in_memory
 from dmvc.data.dataset import Dataset
-from dmvc.data.views import View, is_sparse, iter_pieces
+from dmvc.data.views import is_sparse
 from dmvc.errors import InputError
 from dmvc.io.containers.variables import Variable, could_be_mask
 from dmvc.io.files import format_of, reading
@@ -14,17 +15,6 @@ from dmvc.io.options import ReadOptions
 from dmvc.io.tables.layout import find_layout
 from dmvc.io.tables.sheet import aligned_sheet, typed_column
 from dmvc.io.tables.side_files import read_columns, side_grid
-
-
-def empty_rows(view: View) -> tuple[np.ndarray, np.ndarray]:
-    """Return which rows of a view are all zero, and which all NaN."""
-    zero, blank = np.zeros((2, view.shape[0]), bool)
-    for start, rows in iter_pieces(view):
-        span = slice(start, start + rows.shape[0])
-        zero[span] = (rows != 0).sum(axis=1) == 0
-        if not is_sparse(rows) and rows.dtype.kind == "f":
-            blank[span] = np.isnan(rows).all(axis=1)
-    return zero, blank
 
 
 def as_mask(holders: Sequence[Variable], shape: tuple[int, int]) -> np.ndarray | None:

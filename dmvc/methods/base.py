@@ -183,7 +183,8 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         types : array of shape (n_fitted,), optional
             What is known of the fitted samples, such as a reference's cell types; None or NaN
             where unknown. A new sample then gets the type that most of its neighbours among them
-            have, or None, in place of a cluster.
+            have, or None, in place of a cluster. A Series is matched by its index, if the fitted
+            samples had ids.
         progress : callable, optional
             Called as ``progress(stage, done, total)``.
 
@@ -195,11 +196,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
             Only with `return_confidence`.
         """
         check_is_fitted(self, "predictor")
-        if types is not None and (rows := getattr(self, "sieved_rows_", None)) is not None:
-            if (types := np.asarray(types, object)).shape != (n := len(vars(self)["labels_"]),):
-                raise InputError(f"types needs a value for each of {n:,} samples")
-            types = types[rows]  # The model counts its rows among these.
-        voter, names = (None, None) if types is None else transfer.voter(self.predictor, types)
+        voter, names = (None, None) if types is None else transfer.voter(self, types)
         with joined_frames(X, self, progress) as X:
             if mask is None and types is None and predicting.can_stream(self, X):
                 return self._predict_streamed(X, return_confidence, progress)
@@ -248,7 +245,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
             on another scale, than nearly all of those are among themselves. NaN without a view.
         """
         check_is_fitted(self, "predictor")
-        data = self.predictor.schema.match(X, mask)
+        data = self.predictor.match(X, mask)
         with fitting.scanned(self, data, self.predictor.schema, progress) as (_, engine, scan):
             scan = scan.only(self.predictor.preprocessing.views)
             return novelty.novelty_of(engine, scan, self.predictor.reference)
@@ -326,7 +323,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         """Return which samples have a view, and the named arrays of their `Labelling`."""
         check_is_fitted(self, "predictor")
         schema, preprocessing = self.predictor.schema, self.predictor.preprocessing
-        data = schema.match(X, mask)
+        data = self.predictor.match(X, mask)
         with fitting.scanned(self, data, schema, progress) as (_, engine, scan):
             scan = scan.only(preprocessing.views)
             diagnostics.warn_about_empty_rows(scan.mask, data.ids)

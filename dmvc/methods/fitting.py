@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dmvc.data.dataset import Dataset
+from dmvc.data.id_hashes import hash_ids
 from dmvc.data.matrices import spread_rows
 from dmvc.data.views import is_dask
 from dmvc.graph.sample import FitSample, draw_fit_sample
@@ -80,6 +81,7 @@ def run_fit(
         predictor = Predictor(schema, *learned, digest, sample.anchors)
         fitted |= {"candidates_": candidates, "matching_": report, "predictor": predictor}
         fitted |= results.numbered(numbers)
+        fitted["id_hashes_"] = None if whole else hash_ids(data.per_sample("ids"))
         yield _with_ignored_views(fitted, sample.preprocessing.views, data.n_views)
 
 

@@ -38,7 +38,7 @@ def earlier_model(match: Any, data: Dataset) -> Any:
     views = [read_rows(view, 0, 2) for view in data.views]
     try:
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            earlier.predictor.schema.match(_for_earlier(earlier, data, views, None, None), None)
+            earlier.predictor.match(_for_earlier(earlier, data, views, None, None), None)
     except InputError as error:
         raise InputError(f"the earlier model cannot label this data, to match: {error}") from error
     return earlier

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dmvc.data.dataset import Dataset
 from dmvc.graph.anchors import Anchors
 from dmvc.methods.novelty import Limits, Reference
 from dmvc.preprocessing.prepared import Preprocessing
@@ -27,6 +28,13 @@ class Predictor:
     data_digest: str
     #: The fitted samples that new ones are compared with, to tell whether they are of their kind.
     anchors: Anchors
+
+    def match(self, X: Any, mask: Any) -> Dataset:
+        """Return new samples with the fit's views and features, in the fit's order."""
+        learned = self.preprocessing
+        return self.schema.match(
+            X, mask, dict(zip(learned.views, learned.preparations, strict=True))
+        )
 
     @cached_property
     def reference(self) -> Reference:

@@ -13,7 +13,8 @@ from dmvc.partition.agreement import neighbour_agreement
 from dmvc.preprocessing.prepared import Preprocessing
 
 _FEWEST_ROWS, _MOST_ROWS = 50, 600
-#: A view with this share of the top weight is borne out by the others, and is not tested.
+#: A view with this share of the top weight is borne out by the others, and is not tested. Of two
+#: views each is weighed by the other's neighbours alone, so there a high weight proves nothing.
 _TRUSTED_WEIGHT = 0.5
 #: Chance gives up to a few hundredths, and a weak view that helps 0.1 or more.
 _LEAST_AGREEMENT = 0.06
@@ -27,12 +28,13 @@ def find_silent(
     The test is on anchors that other views have placed. `labels` are those of all input rows.
     """
     silent, present = [], anchors.present > 0
-    for v in np.flatnonzero(preprocessing.view_weights < _TRUSTED_WEIGHT).tolist():
+    doubted = (preprocessing.view_weights < _TRUSTED_WEIGHT) | (len(present) == 2)
+    for v in np.flatnonzero(doubted).tolist():
         rows = np.flatnonzero(present[v] & (present.sum(axis=0) > 1))[:_MOST_ROWS]
         if len(rows) >= _FEWEST_ROWS:
             found = neighbour_agreement(anchors.view_rows(v, rows), labels[anchors.rows[rows]])
             silent += [names[v]] * (found < _LEAST_AGREEMENT)
-    return silent
+    return silent if len(silent) < len(present) else []
 
 
 def doubt_unplaced(

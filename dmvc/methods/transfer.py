@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dmvc.data.id_hashes import fitted_rows
 from dmvc.errors import InputError
 from dmvc.graph.search import NeighbourSearch
 from dmvc.methods.predictor import Predictor
@@ -34,16 +35,17 @@ class TypeVoter:
         return Labelling(labels.clip(0), lead * S.sum(axis=1).clip(0, 1))
 
 
-def voter(predictor: Predictor, types: Any) -> tuple[TypeVoter, np.ndarray]:
+def voter(fitted: Any, types: Any) -> tuple[TypeVoter, np.ndarray]:
     """Return the model that votes, and the type that each of its labels stands for.
 
     The voters are the samples that the model keeps: its own reference, or else the anchors.
     """
     import pandas as pd
 
-    types, n = np.asarray(types, object), predictor.shape.n_input
-    if types.shape != (n,):
-        raise InputError(f"types has shape {types.shape}, but {n:,} samples were fitted")
+    predictor: Predictor = fitted.predictor
+    types = _in_fitted_order(fitted, types)
+    if (sieved := getattr(fitted, "sieved_rows_", None)) is not None:
+        types = types[sieved]  # The model counts its rows among these.
     if indexed := getattr(predictor.model, "indexed", None):
         search, rows = indexed, predictor.model.rows
     else:
@@ -55,3 +57,15 @@ def voter(predictor: Predictor, types: Any) -> tuple[TypeVoter, np.ndarray]:
     if not len(names):
         raise InputError("types has no value for any of the samples that the model keeps")
     return TypeVoter(search, codes + 1), np.array([None, *names], object)
+
+
+def _in_fitted_order(fitted: Any, types: Any) -> np.ndarray:
+    values, n = np.asarray(types, object), len(fitted.labels_)
+    is_series = values.ndim == 1 and hasattr(types, "iloc")
+    if is_series and (rows := fitted_rows(fitted, types.index, "types")) is not None:
+        ordered = np.full(n, None, object)
+        ordered[rows[rows >= 0]] = values[rows >= 0]
+        return ordered
+    if values.shape != (n,):
+        raise InputError(f"types has shape {values.shape}, but {n:,} samples were fitted")
+    return values

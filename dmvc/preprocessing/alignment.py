@@ -14,6 +14,10 @@ from dmvc.data.composed import LazyView, rows_of
 from dmvc.data.matrices import Matrix
 from dmvc.data.views import View, is_dask, is_sparse, iter_pieces, stack_rows
 from dmvc.errors import DataWarning, InputError
+from dmvc.preprocessing.preparation import Preparation
+
+#: Users drop the genes and peaks that hardly any of their cells have.
+_FILTERED = ("rna", "atac")
 
 
 @dataclass(frozen=True)
@@ -56,12 +60,17 @@ class _Aligned(LazyView):
 
 
 def aligned(
-    name: str, view: View, observed: np.ndarray, given: Sequence[str], known: Sequence[str]
+    name: str,
+    view: View,
+    observed: np.ndarray,
+    given: Sequence[str],
+    known: Sequence[str],
+    prepared: Preparation | None,
 ) -> tuple[View, np.ndarray]:
     """Return a view with the `known` features in their order, and the rows that it still has.
 
-    A feature that it lacks is empty, or 0 in a sparse view. A category that the fit did not see is
-    empty.
+    A feature that it lacks is empty or 0, as `_stand_in` decides. A category that the fit did not
+    see is empty.
     """
     position = {feature: at for at, feature in enumerate(given)}
     if len(position) < len(given) or len(set(known)) < len(known):
@@ -81,11 +90,10 @@ def aligned(
             f"view {name!r} lacks {absent.sum()} of the model's {len(known)} features, "
             f"such as {known[int(absent.argmax())]!r}"
         )
-        if absent.mean() > 0.5:
-            raise InputError(problem)
-        # Empty cells in every row would make a sparse view dense, and most of its cells are 0.
-        factors[absent] = 0 if is_sparse(view) else np.nan
-        fate = "0" if is_sparse(view) else "their means in the fit"
+        if _lost_share(absent, prepared) > 0.5:
+            raise InputError(f"{problem}, which is over half of what the model uses")
+        factors[absent] = (stand_in := _stand_in(view, prepared))
+        fate = "0" if stand_in == 0 else "their means in the fit"
         warnings.warn(f"{problem}; they count as {fate}", DataWarning, stacklevel=2)
     alignment = _Alignment(np.maximum(columns, 0), factors, sorted(unseen))
     observed, counts = observed.copy(), np.zeros(len(unseen), int)
@@ -108,6 +116,21 @@ def aligned(
         chunks = (whole_rows.chunks[0], lazy.shape[1:])
         return whole_rows.map_blocks(alignment, chunks=chunks, dtype=lazy.dtype), observed
     return lazy, observed
+
+
+def _lost_share(absent: np.ndarray, prepared: Preparation | None) -> float:
+    """Return the share of a view that is absent. Of genes and peaks, that of the counts in use."""
+    if prepared is None or prepared.kind not in _FILTERED:
+        return float(absent.mean())
+    used = prepared.selected
+    return float(np.average(absent[prepared.varying[used]], weights=prepared.fill[used]))
+
+
+def _stand_in(view: View, prepared: Preparation | None) -> float:
+    """Return 0 or NaN for a feature that a view lacks."""
+    kind = prepared.kind if prepared else None
+    # Antibodies are stored as sparse too, but are seldom 0. NaN would make other such views dense.
+    return 0 if kind in _FILTERED or (is_sparse(view) and kind != "adt") else np.nan
 
 
 def _levels(features: Sequence[str]) -> dict[str, list[int]]:

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from dmvc.data.composed import rows_of
 from dmvc.data.views import View, is_sparse, row_bytes
+from dmvc.preprocessing.preparation import ASSAYS
 
 _NAMES = {
     "rna": r"(s[cn]|m)?rna(seq)?|gex|genes?|transcriptome",
@@ -34,12 +35,16 @@ _HEAVY_SHARE = 0.25
 class _Evidence:
     named: str | None
     width: int
-    is_large: bool
+    has_many_rows: bool
     zero_share: float
     is_signed: bool
     is_whole: bool
     largest: float
     has_abundant_features: bool
+
+    @property
+    def is_large(self) -> bool:
+        return self.has_many_rows and self.width > _FEWEST_FEATURES
 
     @property
     def is_sparse(self) -> bool:
@@ -66,7 +71,7 @@ def resolve_assays(
     if "auto" not in kinds:
         return list(kinds)
     found = [_evidence(*each) for each in zip(views, sizes, names, strict=True)]
-    are_cells = any(kind in ("rna", "adt", "atac") for kind in kinds) or any(map(_of_cells, found))
+    are_cells = any(kind in ASSAYS for kind in kinds) or any(map(_of_cells, found))
     return [
         _assay(each) if are_cells and kind == "auto" else kind
         for each, kind in zip(found, kinds, strict=True)
@@ -76,6 +81,8 @@ def resolve_assays(
 def _of_cells(view: _Evidence) -> bool:
     if view.named == "adt":
         return True
+    if view.named == "protein":
+        return view.has_many_rows and view.is_dense_counts and view.width <= _MOST_ANTIBODIES
     if view.named in ("rna", "atac"):
         # Bulk assays have these names too, but few samples and few zeros.
         return view.is_sparse and (view.is_large or view.zero_share > 0.7)
@@ -113,7 +120,7 @@ def _evidence(view: View, size: int, name: str) -> _Evidence:
     return _Evidence(
         named=named[0] if len(named) == 1 or named == ["adt", "protein"] else None,
         width=width,
-        is_large=size >= _FEWEST_CELLS and width > _FEWEST_FEATURES,
+        has_many_rows=size >= _FEWEST_CELLS,
         zero_share=zero_share,
         is_signed=is_signed,
         is_whole=is_whole,

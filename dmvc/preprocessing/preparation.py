@@ -17,8 +17,9 @@ from dmvc.preprocessing.normalisation import learn_normalisation
 from dmvc.preprocessing.reduction import N_COMPONENTS, Reduction, learn_reduction, shrinkage
 from dmvc.runtime.serialization import stored_as
 
-#: The preparations that end in principal components.
-REDUCED = ("rna", "adt", "atac", "lsi", "pca")
+#: The preparations of single cells' counts, and all that end in principal components.
+ASSAYS = ("rna", "adt", "atac")
+REDUCED = (*ASSAYS, "lsi", "pca")
 PREPARATIONS = ("auto", "continuous", "components", "counts", "tfidf", "binary", "none", *REDUCED)
 #: The preparations that centre a view, which makes it dense.
 CENTRED = ("continuous", "components", "counts", *REDUCED)
@@ -182,7 +183,7 @@ def learn_preparation(
     by_piece = [((x != 0).sum(), x.min(), abs(x).sum(axis=1)) for x in pieces_of(rows, filled)]
     nonzero, least, totals = zip(*by_piece, strict=True)
     mostly_zero = sum(nonzero) < (1 - SPARSE_SHARE) * (rows.shape[0] * len(varying))
-    if kind in ("rna", "adt", "atac") and min(least) < 0:
+    if kind in ASSAYS and min(least) < 0:
         raise InputError(
             f"it has negative values, so it is no longer counts that {kind!r} could prepare; "
             "give the counts, or prepare it as 'pca'"

@@ -1,7 +1,7 @@
 """The views that a model was fitted on, and how the views of new samples are matched to them."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from dmvc.data.coerce import as_dataset
 from dmvc.data.dataset import Dataset, default_names
 from dmvc.data.views import View
 from dmvc.errors import DataWarning, InputError
+from dmvc.preprocessing.preparation import ASSAYS, Preparation
 from dmvc.runtime.serialization import stored_as
 
 
@@ -44,8 +45,8 @@ class Schema:
             warnings.warn(message, DataWarning, stacklevel=2)
         return codes
 
-    def match(self, given: Any, mask: Any) -> Dataset:
-        """Return new samples with the fit's views and features, in the fit's order."""
+    def match(self, given: Any, mask: Any, prepared: Mapping[int, Preparation]) -> Dataset:
+        """Return new samples with the fit's views and features, given the preparations by view."""
         if isinstance(given, list | tuple) and any(view is None for view in given):
             if len(given) != len(self.names):
                 raise InputError(f"{len(given)} views were given; the model has {self.names}")
@@ -57,26 +58,33 @@ class Schema:
             if unknown := [name for name in given if str(name) not in self.names]:
                 raise InputError(f"the model has no view {unknown[0]!r}; it has {self.names}")
         data = as_dataset(given, mask)
-        places = self.places(data, named=isinstance(given, Mapping))
+        assays = [v for v, each in prepared.items() if each.kind in ASSAYS]
+        places = self.places(data, isinstance(given, Mapping), assays)
         views: list[View] = [sparse.csr_array((data.n_samples, width)) for width in self.widths]
         # Views that were not given need a mask, since their empty rows would be data.
         full_mask = np.zeros((data.n_samples, len(views)), bool)
         for at, v in enumerate(places):
-            views[v], full_mask[:, v] = self._aligned(v, data, at)
+            views[v], full_mask[:, v] = self._aligned(v, data, at, prepared.get(v))
         return data.replace(views=views, mask=full_mask, view_names=self.names, feature_names=None)
 
     def has_same_features(self, data: Dataset) -> bool:
         """Tell whether each view of new samples can be used as it is, without aligning it."""
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            places = self.places(data)
+            try:
+                places = self.places(data)
+            except InputError:
+                return False
         return all(
             view.shape[1] == self.widths[v]
             and (names is None or self.features[v] in (None, list(map(str, names))))
             for v, view, names in zip(places, data.views, data.feature_names, strict=True)
         )
 
-    def places(self, data: Dataset, named: bool = False) -> list[int]:
-        """Match each view by its name, else by its features' names, else by position or width."""
+    def places(self, data: Dataset, named: bool = False, assays: Sequence[int] = ()) -> list[int]:
+        """Match each view by its name, else by its features' names, else by position or width.
+
+        Of the `assays`, a view may have far more or far fewer features than the fit had.
+        """
         named = named or data.view_names != default_names(data.n_views)
         places: dict[int, int] = {}
 
@@ -90,6 +98,7 @@ class Schema:
             known = list(map(spelled, self.names))
             settle([_positions(known, spelled(name)) for name in data.view_names])
         settle([self._sharing_features(names) for names in data.feature_names])
+        settle([[v for v in assays if self._overlaps(v, own)] for own in data.feature_names])
         widths = [view.shape[1] for view in data.views]
         settle([_positions(self.widths, width) for width in widths])
         left = [at for at in range(data.n_views) if at not in places]
@@ -115,13 +124,21 @@ class Schema:
         shares = [len(given & set(f)) / len(given | set(f)) if f else 0 for f in self.features]
         return [v for v, share in enumerate(shares) if share > 0.5 and share == max(shares)]
 
-    def _aligned(self, v: int, data: Dataset, at: int) -> tuple[View, np.ndarray]:
+    def _overlaps(self, v: int, names: Any) -> bool:
+        # anndata numbers the features that have no names.
+        known = {name for name in self.features[v] or () if not name.isdecimal()}
+        given = set() if names is None else set(map(str, names))
+        return 2 * len(given & known) > min(len(given), len(known))
+
+    def _aligned(
+        self, v: int, data: Dataset, at: int, prepared: Preparation | None
+    ) -> tuple[View, np.ndarray]:
         name, known = self.names[v], self.features[v]
         view, names = data.views[at], data.feature_names[at]
         if known is not None and names is not None and list(map(str, names)) != known:
             from dmvc.preprocessing.alignment import aligned
 
-            return aligned(name, view, data.mask[:, at], list(map(str, names)), known)
+            return aligned(name, view, data.mask[:, at], list(map(str, names)), known, prepared)
         if view.shape[1] != self.widths[v]:
             raise InputError(
                 f"view {name!r} has {view.shape[1]} features; the model has {self.widths[v]}"

@@ -248,3 +248,40 @@ def test_every_layout_of_r_s_matrix_package():
     same = dict.fromkeys(("columns", "triplets", "rows", "dense"), m)
     others = {"symmetric": np.triu(m) + np.triu(m, 1).T, "unit": [[1, 7, 0], [0, 1, 0], [0, 0, 1]]}
     assert_views(data, **same, logical=m > 0, pattern=m > 0, **others)
+
+
+@pytest.mark.parametrize("prefix", ["", "counts_"])
+@pytest.mark.parametrize("genes_in_rows", [True, False])
+def test_lists_of_names_show_which_way_any_matrix_market_file_runs(prefix, genes_in_rows):
+    mmwrite("counts.mtx", sparse.csr_array(RNA.T if genes_in_rows else RNA))
+    if genes_in_rows:
+        with pytest.warns(DataWarning, match="400 rows of counts.mtx are taken as samples"):
+            dmvc.load("counts.mtx")
+    Path(f"{prefix}genes.tsv").write_text("\n".join(features("rna", RNA)))
+    Path(f"{prefix}barcodes.tsv").write_text("\n".join(barcodes(40)))
+    assert_views(data := dmvc.load("counts.mtx"), rna=RNA)
+    assert data.ids.tolist() == barcodes(40)
+
+
+def test_a_short_list_of_bare_features_takes_the_name_that_it_is_given():
+    write_folder("gex", {"rna": RNA})
+    write_folder("tags", {"adt": ADT}, ending="")
+    Path("tags/features.tsv").write_text("\n".join(features("adt", ADT)))
+    assert_views(dmvc.load("rna=gex", "adt=tags"), rna=RNA, adt=ADT)
+
+
+def test_runs_that_are_read_as_views_or_differ_in_scale_are_questioned():
+    annotated("rna").write("a.h5ad")
+    logged = annotated("rna")
+    logged.X = logged.X.log1p()
+    logged.write("b.h5ad")
+    with pytest.warns(DataWarning, match="two views of the same cells; if they are runs"):
+        dmvc.load("a.h5ad", "b.h5ad")
+    with pytest.warns(DataWarning, match="'rna' is counts in a.h5ad but not in b.h5ad"):
+        dmvc.load("rna=a.h5ad", "rna=b.h5ad")
+
+
+def test_one_assay_under_two_names_is_one_view():
+    mudata.MuData({"rna": annotated("rna"), "prot": annotated("adt")}).write("a.h5mu")
+    write_h5("b.h5", {"rna": RNA, "adt": ADT})
+    assert_views(dmvc.load("a.h5mu", "b.h5"), rna=np.vstack([RNA, RNA]), prot=np.vstack([ADT, ADT]))

@@ -130,3 +130,9 @@ def test_predict_carries_types_over_that_are_finer_than_the_clusters(model):
     assert confidence[truth == 3].mean() < 0.1 < 0.8 < confidence[truth < 3].mean()
     with pytest.raises(InputError, match="600 samples were fitted"):
         model.predict(query, types=truth)
+
+
+def test_of_two_views_one_is_found_silent_whatever_its_weight(monkeypatch):
+    views = {"rna": cells()[0]["rna"], "atac": cells(types=np.zeros(600, int))[0]["atac"]}
+    monkeypatch.setattr("dmvc.methods.silent_views._TRUSTED_WEIGHT", 0)
+    assert dmvc.GraphClustering(4).fit(views).silent_views_ == ["atac"]

@@ -177,3 +177,10 @@ def test_components_that_mark_rare_groups_are_recognised():
     for j in range(1, 16):
         Z[4 * j : 4 * j + 4, j] += 50
     assert kinds([Z / Z.std(axis=0) * np.geomspace(4, 1, 30)]) == ["components"]
+
+
+def test_antibody_counts_are_recognised_beside_scaled_genes():
+    views = cells()[0]
+    scaled = np.random.default_rng(0).normal(size=(600, 200))
+    model = dmvc.TCGL(4, max_iter=0).fit({"X": scaled, "protein_expression": views["adt"]})
+    assert model.preprocess_ == ["pca", "adt"]

@@ -9,16 +9,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from dmvc.data.categories import distinct_names, listed
 from dmvc.data.composed import stacked, with_columns
 from dmvc.data.join import Part
-from dmvc.data.modalities import Cells
+from dmvc.data.modalities import Cells, assay_name
+from dmvc.data.views import read_rows
 from dmvc.errors import DataWarning, InputError
 from dmvc.io.files import split_name
 
 #: The column of ``obs`` that names each cell's run.
 RUN = "run"
+_PROBED_ROWS = 20
 
 
 def run_names(paths: Sequence[str]) -> list[str]:
@@ -29,6 +32,18 @@ def run_names(paths: Sequence[str]) -> list[str]:
             return list(names)
     common = len(list(takewhile(lambda same: len(set(same)) == 1, zip(*parts, strict=False))))
     return distinct_names("_".join(own[common:]) or own[-1] for own in parts)
+
+
+def share_assay_names(runs: Sequence[Cells]) -> None:
+    """Rename a view as an earlier run calls the same assay, such as muon's "prot" for "adt"."""
+    first: dict[str, Part] = {}
+    for run in runs:
+        for part in run.parts:
+            other = first.setdefault(assay_name(part.name), part)
+            is_free = other.name not in {each.name for each in run.parts}
+            if is_free and set(part.features or ()) & set(other.features or ()):
+                run.notes.append(f"{run.source}: {part.name!r} is the view {other.name!r}")
+                part.name = other.name
 
 
 def stack_runs(runs: dict[str, Cells]) -> Cells:
@@ -46,7 +61,7 @@ def stack_runs(runs: dict[str, Cells]) -> Cells:
             part.ids = _prefixed(prefix, part.ids)
             by_view.setdefault(part.name, []).append(part)
     parts = [_stack(own, notes) for own in by_view.values()]
-    notes.append(f"the runs {listed(runs)} are stacked; --batch {column} corrects for them")
+    notes.append(f"the runs {listed(runs)} are stacked; cluster --batch {column} corrects for them")
     return Cells(" + ".join(run.source for run in runs.values()), parts, pd.concat(tables), notes)
 
 
@@ -81,5 +96,21 @@ def _stack(parts: list[Part], notes: list[str]) -> Part:
         part.view if own.equals(shared) else with_columns(part.view, own.get_indexer(shared))
         for part, own in zip(parts, names, strict=True)
     ]
+    _question_scales(parts)
     ids = np.concatenate([part.ids for part in parts])  # type: ignore[misc]
     return Part(name, source, stacked(views, axis=0), ids, shared.tolist())
+
+
+def _question_scales(parts: list[Part]) -> None:
+    """Warn if a view is counts in one run, and has been normalised in another."""
+    by_wholeness = {}
+    for part in parts:
+        rows = sparse.csr_array(read_rows(part.view, 0, min(part.view.shape[0], _PROBED_ROWS)))
+        by_wholeness[not np.nan_to_num(rows.data.astype(float) % 1).any()] = part.source
+    if len(by_wholeness) > 1:
+        warnings.warn(
+            f"view {parts[0].name!r} is counts in {by_wholeness[True]} but not in "
+            f"{by_wholeness[False]}, so the runs will fall apart; give the counts of both",
+            DataWarning,
+            stacklevel=2,
+        )

@@ -18,7 +18,7 @@ from dmvc.data.multimodal import obs_column, with_obs
 from dmvc.errors import DataWarning, InputError
 from dmvc.io.assembly import assemble
 from dmvc.io.containers import annotated, tenx
-from dmvc.io.containers.runs import run_names, stack_runs
+from dmvc.io.containers.runs import run_names, share_assay_names, stack_runs
 from dmvc.io.files import reading, split_name
 from dmvc.io.ids import IdRule
 from dmvc.io.options import ReadOptions
@@ -112,6 +112,7 @@ def cells_dataset(
 
 def _combined(inputs: Sequence[tuple[str | None, str]], read: list[tuple[Cells, bool]]) -> Cells:
     given, files = Counter(name for name, _ in inputs), [cells for cells, _ in read]
+    share_assay_names([cells for cells, is_typed in read if is_typed])
     own_names = Counter(part.name for cells in files for part in cells.parts)
     names_views = []
     for (name, path), (cells, is_typed) in zip(inputs, read, strict=True):
@@ -190,14 +191,17 @@ def _side_by_side(files: list[Cells]) -> Cells:
 
 
 def _question_runs(files: list[Cells]) -> None:
-    """Warn of two files that have the same features and other cells, and yet are two views."""
+    """Warn of two files that have the same features, and yet are two views."""
     for a, b in pairwise(files):
         # anndata numbers the features that have no names.
         own, other = ({f for f in x.parts[0].features or () if not f.isdecimal()} for x in (a, b))
         few_shared = 2 * a.obs.index.isin(b.obs.index).sum() < min(len(a.obs), len(b.obs))
-        if few_shared and 2 * len(own & other) > len(own):
+        if 2 * len(own & other) > len(own):
+            cells = (
+                "and other cells" if few_shared else "and are read as two views of the same cells"
+            )
             warnings.warn(
-                f"{a.source} and {b.source} have the same features and other cells; if they are "
+                f"{a.source} and {b.source} have the same features {cells}; if they are "
                 "runs of one view, give them one name, as in rna=FILE rna=FILE",
                 DataWarning,
                 stacklevel=2,

@@ -3,6 +3,7 @@
 import csv
 import re
 import warnings
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from dmvc.io.scratch import Scratch
 _GENES = "Gene Expression"
 #: A droplet with fewer features than this holds no cell.
 _FEWEST_FEATURES = 3
+_MOST_TAGS = 300
 
 
 def read_h5(file: Any, path: str, scratch: Scratch) -> Modality:
@@ -57,11 +59,17 @@ def matrix_file(folder: Path) -> Path:
 
 
 def names_beside(matrix: Path) -> tuple[Path | None, Path | None]:
-    """Return the lists of barcodes and features with the same prefix as a matrix, as GEO's have."""
-    prefix = re.sub("matrix$", "", split_name(matrix.name)[0])
+    """Return the lists of barcodes and features that belong to a matrix.
+
+    They have its prefix, as GEO's do, or none if it is the only matrix in its folder.
+    """
+    prefix = re.sub("matrix$", "", stem := split_name(matrix.name)[0])
+    stems = {file.name.partition(".mtx")[0] for file in matrix.parent.glob("*.mtx*")}
+    prefixes = [prefix, f"{prefix}_", f"{prefix}.", *[""] * (stems == {stem})]
 
     def first(*names: str) -> Path | None:
-        paths = (matrix.with_name(prefix + name + end) for name in names for end in ("", ".gz"))
+        spellings = product(prefixes, names, ("", ".gz"))
+        paths = (matrix.with_name("".join(parts)) for parts in spellings)
         return next(filter(Path.is_file, paths), None)
 
     return first("barcodes.tsv"), first("features.tsv", "genes.tsv", "peaks.bed")
@@ -80,12 +88,17 @@ def read_folder(path: str, scratch: Scratch) -> Modality:
     else:
         names, types = table.get(1, table[0]), table.get(2, [_GENES] * len(table))
     values = read_matrix(str(matrix), scratch)
-    if values.shape != (len(table), len(ids)):
+    if values.shape == (len(table), len(ids)):
+        values = transposed(values)
+    elif values.shape != (len(ids), len(table)):
         raise InputError(
             f"{matrix} has {values.shape[0]:,} rows and {values.shape[1]:,} columns, but "
             f"{features.name} lists {len(table):,} features and {barcodes.name} {len(ids):,} cells"
         )
-    return _modality(path, transposed(values), ids, list(names), list(types))
+    modality = _modality(path, values, ids, list(names), list(types))
+    # CITE-seq-Count lists its antibodies like this, and a few bare names may be anything.
+    modality.is_typed = table.shape[1] > 1 or len(table) > _MOST_TAGS
+    return modality
 
 
 def _modality(path: str, X: View, ids: list[str], names: list[str], types: list[str]) -> Modality:

@@ -11,6 +11,7 @@ from scipy import sparse
 from dmvc import __version__
 from dmvc.data.composed import rows_at
 from dmvc.data.dataset import Dataset
+from dmvc.data.id_hashes import fitted_rows
 from dmvc.data.views import View, is_sparse, iter_pieces
 from dmvc.errors import InputError
 from dmvc.io.files import require
@@ -29,6 +30,7 @@ def write_obs(mudata: Any, model: Any, *, key: str = "dmvc", overwrite: bool = F
     Parameters
     ----------
     mudata : AnnData or MuData
+        Its cells may be in any order, if those of the fit had ids.
     model : fitted estimator
     key : str
         ``obs[key]`` gets the clusters, as categories (NaN for a sample with no view), and
@@ -47,22 +49,30 @@ def write_obs(mudata: Any, model: Any, *, key: str = "dmvc", overwrite: bool = F
     modalities = getattr(mudata, "mod", {"": mudata}).values()
     if set().union(*(each.obs_names for each in modalities)) != set(mudata.obs_names):
         raise InputError("obs is out of step with the modalities: call update(), and fit again")
+    rows: Any = fitted_rows(model, mudata.obs_names, "obs")
+    if rows is None:
+        rows = slice(None)
+    elif rows.min() < 0:
+        raise InputError(
+            f"the model was not fitted on {np.sum(rows < 0):,} of these cells, such as "
+            f"{mudata.obs_names[rows.argmin()]!r}; predict labels new cells"
+        )
     clusters = pd.Index([str(cluster) for cluster in range(labels.max() + 1)], dtype=object)
     entries: dict[tuple[str, str], Any] = {
-        ("obs", key): pd.Categorical.from_codes(labels, clusters),
-        ("obs", f"{key}_confidence"): np.asarray(model.confidence_),
+        ("obs", key): pd.Categorical.from_codes(labels[rows], clusters),
+        ("obs", f"{key}_confidence"): np.asarray(model.confidence_)[rows],
     }
     if (weights := getattr(model, "sample_view_weights_", None)) is not None:
         columns = pd.Index(model.view_names_, dtype=object)
-        table = pd.DataFrame(np.array(weights), mudata.obs_names, columns)
+        table = pd.DataFrame(np.array(weights[rows]), mudata.obs_names, columns)
         entries["obsm", f"{key}_view_weights"] = table
     if (embedding := getattr(model, "embedding_", None)) is not None:
         connectivities, distances = neighbour_graphs(model.affinity_, embedding, labels >= 0)
         names = {f"{kind}_key": f"{key}_{kind}" for kind in ("connectivities", "distances")}
         settings = {"n_neighbors": _NEIGHBOURS, "method": "umap", "use_rep": f"X_{key}"}
-        entries["obsm", f"X_{key}"] = np.array(embedding)
-        entries["obsp", names["connectivities_key"]] = connectivities
-        entries["obsp", names["distances_key"]] = distances
+        entries["obsm", f"X_{key}"] = np.array(embedding[rows])
+        entries["obsp", names["connectivities_key"]] = connectivities[rows][:, rows]
+        entries["obsp", names["distances_key"]] = distances[rows][:, rows]
         entries["uns", key] = names | {"params": settings | {"metric": "euclidean"}}
     for slot, name in () if overwrite else entries:
         if name in getattr(mudata, slot):

@@ -210,7 +210,7 @@ class CISCAL(MultiViewClustering):
         """
         check_is_fitted(self, "predictor")
         schema, preprocessing = self.predictor.schema, self.predictor.preprocessing
-        part, data = choice("part", part, outputs.PARTS), schema.match(X, mask)
+        part, data = choice("part", part, outputs.PARTS), self.predictor.match(X, mask)
         size = 4 * data.n_samples * sum(schema.widths[v] for v in preprocessing.views)
         with scanned(self, data, schema) as (resources, engine, scan):
             if size > resources.budget:
