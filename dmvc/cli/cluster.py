@@ -159,6 +159,11 @@ def cluster_into(
         if is_finished:
             if output.match and "matching" not in run_folder.read_record(out):
                 raise InputError(f"cannot resume: the finished run in {out} had no --match")
+            if not folder.check_labels(folder.labels_name):
+                raise InputError(
+                    f"cannot resume: the finished run in {out} has no {folder.labels_name}; "
+                    "give its --labels-format, or --overwrite"
+                )
             model = _finished(out, model, data, workplace.memory)
             if asks_nothing and (out / run_folder.EXPLANATION).exists():
                 return

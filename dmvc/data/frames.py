@@ -11,7 +11,7 @@ from scipy import sparse
 from dmvc.data.categories import Encoding, TextColumn, distinct_names, listed
 from dmvc.data.cells import NumberReader, as_text
 from dmvc.data.dataset import Dataset
-from dmvc.data.join import Part, names_ids, refuse_repeats
+from dmvc.data.join import Part, names_ids, names_key, refuse_repeats
 from dmvc.errors import DataWarning, InputError
 
 
@@ -23,6 +23,11 @@ def frame_part(frame: pd.DataFrame, name: str, source: str) -> Part:
     if _is_numbered(frame.index) and (key := _id_column(frame)) is not None:
         frame = frame.set_index(key)
         notes.append(f"view {name!r}: the ids are in the column {key!r}")
+    elif frame.index.name is None and (keys := list(filter(names_key, frame.columns))):
+        message = (
+            f"the column {keys[0]!r} of {source} is a feature; if it has the ids, make it the index"
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
     ids = index_ids(frame.index, source)
     frame = _with_vectors_spread(frame, source)
     columns = distinct_names(map(as_text, frame.columns))
@@ -55,6 +60,10 @@ def declared_ids(frame: pd.DataFrame, source: str) -> tuple[bool, Any]:
     ]
     if len(named := [column for column in named if column.lower() == "id"] or named) > 1:
         raise InputError(f"{source} has the columns {listed(named)}; make its ids the index")
+    if not named and (floats := list(filter(names_key, frame.columns))):
+        raise InputError(
+            f"the ids of {source}, in {floats[0]!r}, are floats, and must be whole numbers or text"
+        )
     return bool(named), next(iter(named), None)
 
 
@@ -73,9 +82,10 @@ def computed_frame(lazy: Any, source: str, is_joined: bool) -> pd.DataFrame:
             )
     if has_ids:
         return frame if key is None else frame.set_index(key)
-    if frame.index.is_unique:
-        return frame.rename_axis(None)
-    if not all(_is_numbered(part.index.rename(None)) for part in parts):
+    frame = frame.rename_axis(None)
+    if not all(_is_numbered(part.index.rename(None)) for part in parts) and not _is_numbered(
+        frame.index
+    ):
         return frame
     if is_joined:
         message = f"{source} has no ids, so its rows are matched by their order"

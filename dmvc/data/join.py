@@ -67,6 +67,11 @@ def names_ids(column: str) -> bool:
     )
 
 
+def names_key(column: object) -> bool:
+    """Tell whether a name, such as ``item_id``, is that of ids even in a column of floats."""
+    return isinstance(column, str) and fold(column).rpartition("_")[2] == "id"
+
+
 def join(parts: Sequence[Part], remedy: Callable[[], str]) -> Dataset:
     """Return the outer join of views, with the samples in order of first appearance.
 

@@ -3,21 +3,20 @@
 import glob
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from dmvc.errors import InputError, RunError
 from dmvc.runtime.stores import store_errors
-from dmvc.runtime.urls import file_system, files_under
+from dmvc.runtime.urls import file_system, file_version, files_under
 
 #: The folder, in a run's store, that holds its joined input.
 INPUT_FOLDER = "dmvc-input"
 ENDINGS = (".parquet", ".pq", ".parq")
 #: A table with one of these folders keeps deleted rows in its files.
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
-_VERSION_FACTS = ("ETag", "etag", "generation", "mtime", "modify", "LastModified", "created")
 
 
 @dataclass(frozen=True)
@@ -72,11 +71,11 @@ def parquet_files(path: str) -> list[File]:
     try:
         with store_errors(path):
             found = _matching(path, base) if is_pattern(path) else _in_folder(base)
-            _refuse_logged_tables(path, base, found)
+            _refuse_logged_tables(path, base, list(found))
     except OSError as error:
         raise RunError(f"{path} cannot be listed: {error}") from error
     files = [
-        File(f"{base}/{name}" if name else base, facts.get("size") or 0, _version(facts))
+        File(f"{base}/{name}" if name else base, facts.get("size") or 0, file_version(facts))
         for name, facts in sorted(found.items(), key=lambda item: _natural(item[0]))
         if not any(part.startswith((".", "_")) and "=" not in part for part in name.split("/"))
     ]
@@ -103,13 +102,35 @@ def _in_folder(base: str) -> dict[str, dict[str, Any]]:
     if base.lower().partition("?")[0].endswith(ENDINGS) and system.isfile(root):
         return {"": system.info(root)}
     is_store = any(system.exists(f"{root}/{n}") for n in ("zarr.json", ".zgroup", ".zarray"))
-    return {} if is_store or base.startswith("http") else files_under(base)
+    if is_store or base.startswith("http"):
+        return {}
+    return files_under(base) if "://" in base else _local_files(Path(base))
+
+
+def _local_files(path: Path, above: tuple[Path, ...] = ()) -> dict[str, dict[str, Any]]:
+    """Do what `files_under` does, but follow links to folders, which fsspec passes over."""
+    if not path.is_dir():
+        facts = path.stat() if path.exists() else path.lstat()
+        return {"": {"size": facts.st_size, "mtime": facts.st_mtime}}
+    if (real := path.resolve()) in above:
+        raise InputError(f"{path} is a link to a folder that holds it")
+    return {
+        f"{entry.name}/{name}".rstrip("/"): facts
+        for entry in path.iterdir()
+        for name, facts in _local_files(entry, (*above, real)).items()
+    }
 
 
 def _matching(pattern: str, base: str) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    if "://" not in pattern:
+        rest = pattern.removeprefix(f"{fixed_part(pattern)}/")
+        for name in glob.iglob(rest, root_dir=base, recursive=True):  # noqa: PTH207
+            inside = _local_files(Path(base, name))
+            found |= {Path(name, own).as_posix(): each for own, each in inside.items()}
+        return found
     system, path = file_system(pattern)
     root = file_system(base)[1].lstrip("/")
-    found: dict[str, dict[str, Any]] = {}
     for match, facts in system.glob(path, detail=True).items():
         name = match.lstrip("/").removeprefix(root).strip("/")
         inside = files_under(f"{base}/{name}") if facts["type"] == "directory" else {"": facts}
@@ -117,26 +138,33 @@ def _matching(pattern: str, base: str) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _refuse_logged_tables(path: str, base: str, names: Any) -> None:
-    system, root = file_system(base)
+def _refuse_logged_tables(path: str, base: str, names: list[str]) -> None:
     kinds = [_LOGS[part] for name in names for part in name.split("/") if part in _LOGS]
     kinds += ["Iceberg" for name in names if name.endswith(".metadata.json")]
-    if is_pattern(path):
-        kinds += [kind for log, kind in _LOGS.items() if system.exists(f"{root}/{log}")]
+    if any(names) and not base.startswith("http"):
+        system, root = file_system(base)
+        # The log may lie above a partition, or between a pattern's folder and its files.
+        ends = (PurePosixPath(root, name) for name in (min(names), max(names)))
+        above = {str(folder) for end in ends for folder in end.parents if folder.name}
+        kinds += filter(None, (_logged_kind(system, folder) for folder in sorted(above)))
     if kinds:
         raise InputError(
-            f"{path} is a {kinds[0]} table, whose files also hold rows that were deleted; export "
-            "its current version as plain Parquet"
+            f"{path} belongs to a table of {kinds[0]}, whose files also hold deleted rows; "
+            "export its current version as plain Parquet"
         )
+
+
+def _logged_kind(system: Any, folder: str) -> str | None:
+    with suppress(PermissionError):  # Access may be to the table's own prefix only.
+        if system.isdir(f"{folder}/metadata") and system.glob(f"{folder}/metadata/*.metadata.json"):
+            return "Iceberg"
+        return next((kind for log, kind in _LOGS.items() if system.exists(f"{folder}/{log}")), None)
+    return None
 
 
 def _starts_as_parquet(file: File) -> bool:
     system, path = file_system(file.url)
     return file.size > 4 and system.cat_file(path, start=0, end=4) == b"PAR1"
-
-
-def _version(facts: dict[str, Any]) -> str:
-    return str(next((facts[key] for key in _VERSION_FACTS if key in facts), ""))
 
 
 def _natural(name: str) -> list[Any]:

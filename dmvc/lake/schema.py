@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dmvc.data.categories import listed
 from dmvc.data.cells import fold
-from dmvc.data.join import names_ids
+from dmvc.data.join import names_ids, names_key
 from dmvc.errors import InputError
 
 _UNNAMED = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -81,12 +81,14 @@ def roles_of(schema: pa.Schema, wishes: Wishes, source: str) -> Roles:
             f"the column {others[0]!r} of {source} holds ids, text or other values that are no "
             f"measurements; leave it out with --drop-column {others[0]}"
         )
-    if key is None and not is_range and wishes.id_column is None:
+    # pandas also stores the row numbers that are left after a filter, as an index without a name.
+    may_be_row_numbers = bool(lists) and _is_unnamed_count(schema, key, is_range)
+    if wishes.id_column is None and (may_be_row_numbers or (key is None and not is_range)):
         whole = [name for name in names if pa.types.is_integer(kinds[name])]
         if doubtful := others + whole if lists else whole[:1] * (whole[:1] == names[:1]):
             raise (InputError if lists else NotNumericError)(
                 f"{source} has no column that is named like ids; say --id-column {doubtful[0]} if "
-                "that holds them, or --id-column none"
+                f"that holds them, or --id-column {key or 'none'}"
             )
     if not (features := [name for name in names if name not in others]):
         raise NotNumericError(f"{source} has no column of features")
@@ -137,9 +139,15 @@ def _index_of(schema: pa.Schema) -> list[Any]:
     return (schema.pandas_metadata or {}).get("index_columns", [])
 
 
+def _is_unnamed_count(schema: pa.Schema, key: str | None, is_range: bool) -> bool:
+    if key is None:
+        return is_range and not (id_range(schema) or {})["name"]
+    return bool(_UNNAMED.fullmatch(key)) and pa.types.is_integer(schema.field(key).type)
+
+
 def _could_be_ids(schema: pa.Schema, name: str) -> bool:
     kind = plain_type(schema.field(name).type)
-    return not (pa.types.is_floating(kind) or is_list(kind)) and names_ids(name)
+    return names_key(name) if pa.types.is_floating(kind) else not is_list(kind) and names_ids(name)
 
 
 def _id_column(

@@ -12,6 +12,7 @@ from dmvc.data.categories import listed
 from dmvc.errors import InputError
 from dmvc.lake.files import File
 from dmvc.lake.schema import (
+    NotNumericError,
     Roles,
     Wishes,
     float_type,
@@ -24,6 +25,7 @@ from dmvc.lake.schema import (
 
 _BATCH_BYTES = 2**24
 _TURNED_AT_ONCE = 64
+_MOST_UNTYPED_FILES = 100
 
 
 class Span(NamedTuple):
@@ -63,13 +65,7 @@ class Table:
     @classmethod
     def of(cls, name: str, source: str, files: Sequence[File], wishes: Wishes) -> "Table":
         """Describe a table."""
-        for file in files:
-            with file.open() as opened:
-                if opened.metadata.num_rows:
-                    schema = opened.schema_arrow
-                    break
-        else:
-            raise InputError(f"{source} has no rows")
+        schema = _telling_schema(files, source)
         roles = roles_of(schema, wishes, source)
         kinds = {column: plain_type(schema.field(column).type) for column in roles.features}
         lengths = [_length(files, c, source) if is_list(k) else None for c, k in kinds.items()]
@@ -133,7 +129,13 @@ class Table:
                     pa.types.is_integer(self.id_type) and not pa.types.is_integer(kind)
                 ):
                     raise InputError(f"{span.file.url} has {kind} ids, unlike the first file")
-                ids = _cast(found[roles.id], self.id_type)
+                try:
+                    ids = _cast(found[roles.id], self.id_type)
+                except pa.ArrowInvalid as error:
+                    raise InputError(
+                        f"the {kind} ids of {span.file.url} cannot be read as {self.id_type} "
+                        f"({error}); store them as text"
+                    ) from error
         if ids is not None:
             is_text = not pa.types.is_integer(self.id_type)
             lacking = pc.fill_null(pc.equal(ids, ""), True) if is_text else pc.is_null(ids)
@@ -215,6 +217,21 @@ def cut_pieces(files: Sequence[File], footers: Sequence[Footer], rows: int) -> l
     return [spans for spans in pieces if sum(span.n_rows for span in spans)]
 
 
+def _telling_schema(files: Sequence[File], source: str) -> pa.Schema:
+    """Return the first schema that has rows. Lists that are all null have no type, so look on."""
+    untyped: list[pa.Schema] = []
+    for file in files:
+        with file.open() as opened:
+            schema, n_rows = opened.schema_arrow, opened.metadata.num_rows
+        if n_rows and (pa.null() not in schema.types or any(map(is_list, schema.types))):
+            return schema
+        if len(untyped := untyped + [schema] * bool(n_rows)) == _MOST_UNTYPED_FILES:
+            break
+    if not untyped:
+        raise InputError(f"{source} has no rows")
+    return untyped[0]
+
+
 def _length(files: Sequence[File], column: str, source: str) -> int:
     """Return the length of the first list in a column."""
     for file in files:
@@ -229,7 +246,9 @@ def _length(files: Sequence[File], column: str, source: str) -> int:
 def _id_type(schema: pa.Schema, roles: Roles, source: str) -> pa.DataType:
     kind = pa.int64() if roles.id is None else plain_type(schema.field(roles.id).type)
     if pa.types.is_floating(kind) or pa.types.is_nested(kind):
-        raise InputError(f"the ids of {source} are {kind}, and must be whole numbers or text")
+        raise NotNumericError(
+            f"the ids of {source}, in {roles.id!r}, are {kind}, and must be whole numbers or text"
+        )
     if pa.types.is_integer(kind):
         return kind if kind == pa.uint64() else pa.int64()
     return pa.large_string()

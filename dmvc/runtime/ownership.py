@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from dmvc.errors import InputError
@@ -28,6 +28,19 @@ def refuse_inputs(
                 raise InputError(
                     f"writing {output} would destroy the input {source}; name another output"
                 )
+            if _would_join(output, source):
+                raise InputError(
+                    f"{output} would become part of the input {source}; name another output"
+                )
+
+
+def _would_join(output: str | os.PathLike, source: str | os.PathLike) -> bool:
+    """Tell whether the next reading of a Parquet folder or pattern would take in an output."""
+    new, table = _local(output), _local(source)
+    if isinstance(new, Path) and isinstance(table, Path) and table in new.parents:
+        is_hidden = any(part.startswith((".", "_")) for part in new.relative_to(table).parts)
+        return not is_hidden and any(table.rglob("*.parquet"))
+    return "*" in str(source) and PurePosixPath(new).match(str(table))
 
 
 def refuse_foreign(folder: object, names: Iterable[str], is_own: Callable[[str], Any]) -> None:

@@ -61,6 +61,12 @@ def files_under(place: str | os.PathLike) -> dict[str, dict[str, Any]]:
     }
 
 
+def file_version(facts: dict[str, Any]) -> str:
+    """Return the one of a file's facts that changes when it is written again."""
+    keys = "ETag", "etag", "generation", "mtime", "modify", "LastModified", "created"
+    return str(next((facts[key] for key in keys if key in facts), ""))
+
+
 def read_bytes(place: str | os.PathLike) -> bytes | None:
     """Return a file's content, or None if there is no such file."""
     system, path = file_system(place)

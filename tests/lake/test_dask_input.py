@@ -63,3 +63,13 @@ def test_an_array_with_unknown_chunks():
     values = np.arange(40.0).reshape(20, 2)
     lazy = da.from_array(values, chunks=(6, 2))
     assert_array_equal(dmvc.Dataset([lazy[lazy[:, 0] > 9]]).views[0].compute(), values[5:])
+
+
+def test_frames_whose_ids_are_not_plain_are_never_joined_in_silence():
+    frame = pd.DataFrame({"id": [3.0, 1, 2], "x": [0.5, 1, 2]})
+    with pytest.raises(dmvc.InputError, match="in 'id', are floats"):
+        model().fit([dd.from_pandas(frame, 2)] * 2)
+    with pytest.warns(dmvc.DataWarning, match="the column 'id' of view .* is a feature"):
+        as_dataset([frame, frame])
+    with pytest.warns(dmvc.DataWarning, match="matched by their order"):
+        as_dataset([dd.from_pandas(frame.rename(columns={"id": "item"}), 2)] * 2)

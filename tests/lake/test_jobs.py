@@ -13,6 +13,7 @@ import pytest
 
 import dmvc
 from dmvc.cli.jobs.record import JobRecord
+from dmvc.cli.jobs.supervisor import Job, version_of
 from tests.faults.processes import ROOT, wait_until
 from tests.lake.lakes import QUICK, planted_lake
 
@@ -117,3 +118,33 @@ def test_a_requeued_slurm_job_that_had_overwrite_goes_on(name, flags):
     script = ["bash", ROOT / "deploy/slurm/dmvc.sbatch", name, "x", "--overwrite"]
     subprocess.run(script, env=env | {"PATH": f"{Path('bin').absolute()}:{os.defpath}"}, check=True)
     assert Path("dmvc.args").read_text().startswith(f"{name} x {flags} --scheduler-file")
+
+
+def test_a_retry_overwrites_again_until_the_earlier_sweep_is_gone():
+    (sweep := Path("sweep.json")).write_text("old")
+    os.utime(sweep, (1, 1))
+    job = Job(None, ["--overwrite"], ["--resume"], ".", (str(sweep), version_of(str(sweep))))
+    assert job.arguments(is_retry=True) == ["--overwrite"]
+    sweep.unlink()
+    assert job.arguments(is_retry=True) == ["--overwrite"]
+    sweep.write_text("new")
+    assert job.arguments(is_retry=True) == ["--resume"]
+
+
+def test_a_sweep_is_submitted_with_its_inputs_after_two_dashes(command, two_workers):
+    inputs = planted_lake().write("lake")
+    flags = ["--labels", "y", "--methods", "concat-kmeans", "--rates", 0, "--repeats", 1]
+    command(
+        "submit",
+        "trials",
+        *flags,
+        "-o",
+        "s",
+        "--overwrite",
+        "--scheduler",
+        two_workers,
+        "--",
+        *inputs,
+    )
+    assert command("status", "s", "--wait").out == "finished\n"
+    assert version_of("s/sweep.json")

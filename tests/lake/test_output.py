@@ -187,3 +187,17 @@ def test_counted_scores_are_the_ordinary_ones():
     classes = np.array(["a", "b", "c", None])[np.where(random.random(500) < 0.3, 1, clusters)]
     columns = Columns.of(local_engine(), cluster=clusters, **{"class": classes})
     assert counted_score(columns) == pytest.approx(score(classes, clusters))
+
+
+def test_output_stays_out_of_the_input_and_resume_promises_no_other_format(command):
+    given = [*planted_lake().write("lake"), "--labels", "y"]
+    command("cluster", *given, "-k", 3, "-o", "run", *QUICK)
+    with pytest.raises(dmvc.InputError, match=r"has no labels\.parquet"):
+        command("cluster", *given, "-k", 3, "-o", "run", *QUICK, "--resume", *PARQUET)
+    for arguments in (
+        ["cluster", *given, "-k", 3, "-o", "lake/a/run"],
+        ["predict", "run", *given, "-o", "lake/a/new.parquet"],
+        ["predict", "run", "a=lake/a/*.parquet", "-o", "lake/a/new.parquet"],
+    ):
+        with pytest.raises(dmvc.InputError, match="would become part of the input"):
+            command(*arguments)

@@ -124,6 +124,11 @@ def test_what_would_be_misread_is_refused():
     table("delta/1.parquet", id=[1, 2], **one)
     Path("delta/_delta_log").mkdir()
     Path("delta/_delta_log/0.json").write_text("{}")
+    table("delta/day=1/1.parquet", id=[3, 4], **one)
+    table("ice/data/1.parquet", id=[1, 2], **one)
+    Path("ice/metadata").mkdir()
+    Path("ice/metadata/v1.metadata.json").write_text("{}")
+    pd.DataFrame({"sku": ["a", "b"], **one}, [7, 3]).iloc[[1, 0]].to_parquet("filtered.parquet")
     table("cut/1.parquet", id=[1, 2], **one)
     Path("cut/2.parquet").write_bytes(Path("cut/1.parquet").read_bytes()[:-20])
     table("mixed/1.parquet", id=[1, 2], **one)
@@ -135,6 +140,13 @@ def test_what_would_be_misread_is_refused():
         ([table("e.parquet", item_id=[5, 6], user_id=[1, 2], **one)], {}, "name its ids"),
         (["delta"], {}, "Delta Lake"),
         (["delta/*.parquet"], {}, "Delta Lake"),
+        (["delta/day=1"], {}, "Delta Lake"),
+        (["d*a/day=1/*.parquet"], {}, "Delta Lake"),
+        (["ice/data"], {}, "Iceberg"),
+        (["ice/**/*.parquet"], {}, "Iceberg"),
+        (["filtered.parquet"], {}, "say --id-column sku"),
+        ([table("f.parquet", id=[5.0, 6], **one)], {}, "in 'id', are double"),
+        ([table("g.parquet", id=[b"\xff", b"a"], **one)], {}, "store them as text"),
         (["cut"], {}, "2.parquet cannot be read as Parquet"),
         (["mixed"], {}, "'more.csv' beside"),
         (["a/x*.parquet"], {}, "no file matches"),
@@ -142,6 +154,27 @@ def test_what_would_be_misread_is_refused():
     ]:
         with pytest.raises(dmvc.InputError, match=message):
             dmvc.load(inputs, **options)
+
+
+def test_a_plain_table_with_ids_of_floats_is_not_joined_by_position():
+    for name, ids in (("a", [5.0, 6, 7]), ("b", [7.0, 5, 6])):
+        table(f"{name}/1.parquet", id=ids, x=[each / 2 for each in ids], y=[0.5, 1.5, 2.5])
+    data = dmvc.load("a", "b")
+    assert [view[:, 0].tolist() for view in data.views] == [[2.5, 3, 3.5]] * 2
+
+
+@pytest.mark.parametrize("path", ["a", "a/day=*/*.parquet", "a/**/*.parquet", "a/day=*"])
+def test_a_partition_may_be_a_link(path):
+    table("elsewhere/1.parquet", id=[1], v=[[1.0, 2]])
+    table("a/day=2/1.parquet", id=[2], v=[[3.0, 4]])
+    Path("a/day=1").symlink_to(Path("elsewhere").absolute())
+    assert dmvc.load(path).views[0].tolist() == [[1, 2], [3, 4]]
+
+
+def test_the_first_file_may_have_only_nulls():
+    table("a/0.parquet", id=[1], v=[None])
+    table("a/1.parquet", id=[2], v=[[3.0, 4]])
+    assert_array_equal(dmvc.load("a").views[0], [[nan, nan], [3, 4]])
 
 
 def test_folders_without_ids_are_matched_by_order_with_a_warning():

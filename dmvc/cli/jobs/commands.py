@@ -30,7 +30,8 @@ _PATH_FLAGS = ("scheduler_file", "tls_ca_file", "tls_cert", "tls_key")
 _CLIENT_FLAGS = tuple(f"--{name.replace('_', '-')}" for name in ("scheduler", *_PATH_FLAGS))
 _WORKER_WAIT_SECONDS, _CANCEL_SECONDS, _HANDOVER_SECONDS = 1800, 45, 60
 _MEANINGS = {
-    "queued": "no worker has taken the job yet",
+    "queued": "no worker has taken the job yet. If the scheduler has been restarted since, cancel "
+    "the job and submit it again",
     "silent": "its worker or scheduler is gone. Dask hands it to another worker if it can; "
     "otherwise submit it again with --resume",
     "stopping": "it has been asked to stop",
@@ -50,7 +51,7 @@ def submit(
 ) -> None:
     """Start a command on a running Dask cluster, and return at once."""
     from dmvc.cli.jobs.record import JobRecord
-    from dmvc.cli.jobs.supervisor import Job
+    from dmvc.cli.jobs.supervisor import Job, version_of, with_flags
     from dmvc.runtime.urls import as_place, files_under
 
     if command not in _COMMANDS:
@@ -66,19 +67,23 @@ def submit(
     if without_secrets(words) != words:
         raise InputError("a URL holds a secret, which is never sent to workers; set it on them")
     out = str(place.absolute() if isinstance(place := as_place(given["out"]), Path) else place)
+    if command != "predict" and Path(out).is_file():
+        raise InputError(f"{out} is a file; the output is a folder")
     record = JobRecord(JobRecord.folder_for(out, command == "predict"), secrets.token_hex(4))
     _refuse_second_job(JobRecord.at(record.url), out)
 
-    first = [*words, "--out", out, "--wait", str(placement.wait or _WORKER_WAIT_SECONDS)]
-    again = [*first, "--resume"]
-    if command == "trials":  # A sweep replaces the earlier one at its start, and others at the end.
+    first = with_flags(words, "--out", out, "--wait", str(placement.wait or _WORKER_WAIT_SECONDS))
+    again, replaced = with_flags(first, "--resume"), None
+    if command == "trials" and given["overwrite"]:
+        # A sweep replaces the earlier one at its start, and other commands at their end.
         again = [word for word in again if word != "--overwrite"]
+        replaced = (sweep := f"{out}/sweep.json"), version_of(sweep)
     elif command == "predict" and not files_under(out):
-        again.append("--overwrite")
+        again = with_flags(again, "--overwrite")
     with placement.connect() as client:
         _check_workers(client, record.url)
         record.create(words, client.scheduler.address)
-        _hand_over(client, Job(record, first, again, str(Path.cwd())))
+        _hand_over(client, Job(record, first, again, str(Path.cwd()), replaced))
     say(f"submitted; follow it with dmvc status {out}")
 
 

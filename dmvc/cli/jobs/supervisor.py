@@ -20,6 +20,8 @@ from typing import Any
 
 from dmvc.cli.jobs.record import JobRecord
 from dmvc.errors import RunError
+from dmvc.runtime.stores import store_errors
+from dmvc.runtime.urls import file_version, files_under
 
 #: Starts a line of the driver's output that holds a stage, and the tasks done and in all.
 PROGRESS_MARK = "\x1e"
@@ -37,6 +39,26 @@ class Job:
     first: list[str]
     again: list[str]
     folder: str
+    #: A file that the first arguments replace before any work, and its version until then.
+    replaced: tuple[str, str] | None = None
+
+    def arguments(self, is_retry: bool) -> list[str]:
+        """Return the arguments of an attempt. It goes on only from this job's own work."""
+        if is_retry and self.replaced:
+            is_retry = version_of(self.replaced[0]) not in ("", self.replaced[1])
+        return self.again if is_retry else self.first
+
+
+def version_of(url: str) -> str:
+    """Return what changes when a file is written again, or "" if there is no such file."""
+    with store_errors(url):
+        return "".join(f"version {file_version(facts)}" for facts in files_under(url).values())
+
+
+def with_flags(words: list[str], *flags: str) -> list[str]:
+    """Add flags after a command's own, but before a ``--``, past which all are inputs."""
+    end = words.index("--") if "--" in words else len(words)
+    return [*words[:end], *flags, *words[end:]]
 
 
 def supervise(job: Job) -> None:
@@ -52,7 +74,7 @@ def supervise(job: Job) -> None:
     if earlier:
         time.sleep(3 * _POLL_SECONDS)  # for an attempt that is cut off but alive to notice this one
     with tempfile.TemporaryDirectory(prefix="dmvc-job-") as private:
-        arguments = [*(job.again if earlier else job.first), *_connection(worker, Path(private))]
+        arguments = with_flags(job.arguments(earlier > 0), *_connection(worker, Path(private)))
         try:
             attempt.run(arguments, job.folder if Path(job.folder).is_dir() else private, private)
         except OSError as error:
