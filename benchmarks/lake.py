@@ -5,8 +5,8 @@ temporary folder. --sizes 1e6,3e6 gives other sizes, and --set NAME=VALUE goes t
 """
 
 import argparse
-import itertools
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import zarr
-from common import median_seconds, meets, print_table, run_python
+from common import median_seconds, meets, print_table, run_python, timed
 from pyarrow import parquet
 
 import dmvc
@@ -85,16 +85,23 @@ def convert(scratch, _):
 
 
 def workers(scratch, _):
-    """Three million samples in three views, on a cluster that is up and has converted before."""
-    inputs, small = planted_lake(scratch / "lake", 3_000_000)[0], planted_lake(scratch / "s", 10**5)
-    # Each goes to a new store, since deleting an old one is serial and no part of converting.
-    seconds, stores = {}, (scratch / f"{at}.zarr" for at in itertools.count())
-    for count in (1, 2):
-        with local_cluster(count):
-            dmvc.convert(small[0], next(stores))
-            seconds[count] = median_seconds({"": lambda: dmvc.convert(inputs, next(stores))}, 3)[""]
-    print_table(["workers", "seconds"], [[count, f"{s:.1f}"] for count, s in seconds.items()])
-    return [meets("two workers over one", seconds[1] / seconds[2], least=1.6)]
+    """Ten million samples in three views, on clusters that are up and have converted before."""
+    inputs, small = planted_lake(scratch / "lake", 10**7)[0], planted_lake(scratch / "s", 10**5)[0]
+
+    def seconds(files, client):
+        with client.as_current():
+            taken = timed(lambda: dmvc.convert(files, scratch / "d.zarr"))[0]
+        # Otherwise the next conversion would wait while this one is written out to disk.
+        shutil.rmtree(scratch / "d.zarr")
+        os.sync()
+        return taken
+
+    with local_cluster(1) as one, local_cluster(2) as two:
+        rounds = [[seconds(files, on) for on in (one, two)] for files in (small, *[inputs] * 3)]
+    rows = [[f"{alone:.1f}", f"{both:.1f}"] for alone, both in rounds[1:]]
+    print_table(["seconds on one worker", "on two"], rows)
+    alone, both = np.median(rounds[1:], axis=0)
+    return [meets("two workers over one", alone / both, least=1.6)]
 
 
 def cluster(scratch, n_samples, *options):
