@@ -11,10 +11,13 @@ pytest_plugins = ["tests.faults.fixtures"]
 
 #: A test that uses one of these starts processes or reads the public files, and so is slow.
 SLOW_FIXTURES = {"dask_address", "launch", "public_data", "run_dmvc", "two_workers"}
+#: Cases with these names ask for a cluster only once they run.
+SLOW_CASES = {"dask", "workers"}
 
 
 def pytest_itemcollected(item):
-    if SLOW_FIXTURES.intersection(item.fixturenames):
+    case = item.callspec.id.split("-") if hasattr(item, "callspec") else []
+    if SLOW_FIXTURES.intersection(item.fixturenames) or SLOW_CASES.intersection(case):
         item.add_marker(pytest.mark.slow)
 
 

@@ -4,6 +4,8 @@ import ast
 import re
 from graphlib import TopologicalSorter
 
+import pytest
+
 import dmvc
 from tests.pages import ROOT
 from tests.tcgl.planted import blobs
@@ -38,6 +40,7 @@ def layer(module):
     return module.split(".")[1]
 
 
+@pytest.mark.slow
 def test_imports_point_down_the_layers():
     assert {layer(module) for module in MODULES} == set(LAYERS)
     upward = [
@@ -50,6 +53,7 @@ def test_imports_point_down_the_layers():
     assert upward == []
 
 
+@pytest.mark.slow
 def test_no_imports_form_a_circle():
     graph = {module: set(imported(tree, typing=False)) for module, tree in MODULES.items()}
     order = list(TopologicalSorter(graph).static_order())  # raises CycleError, naming the circle

@@ -26,6 +26,7 @@ def test_the_readme_runs(command, tmp_path, monkeypatch):
     assert len(pd.read_csv("sweep/trials.csv")) == 8
 
 
+@pytest.mark.slow
 def test_the_page_on_graph_clustering_runs(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

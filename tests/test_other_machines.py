@@ -45,6 +45,7 @@ def test_output_that_is_not_utf_8_escapes_what_it_cannot_show(tmp_path):
     assert b"\\u57fa\\u56e0, \xe9" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_name_that_the_font_cannot_draw_gets_one_warning():
     model = SimpleNamespace(view_names_=["基因表达", "rna"], view_weights_=np.array([0.5, 0.5]))
     chart = page.Chart("weights", run_figures.view_weights(model), "")

@@ -107,6 +107,7 @@ def test_errors_are_caught_by_what_caught_them(release):
         assert set(bases) <= {kind.__name__ for kind in pkgutil.resolve_name(path).__mro__}
 
 
+@pytest.mark.slow
 def test_objects_keep_their_methods_and_attributes(release):
     for kind, value in instances().items():
         for name, before in release["members"][kind].items():

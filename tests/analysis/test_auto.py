@@ -32,6 +32,7 @@ def test_planted_groups_are_counted(n, k):
     assert max(model.candidates_, key=lambda row: row["score"])["n_clusters"] == k
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["tcgl", "ciscal"])
 def test_the_fit_is_that_of_the_number_chosen_and_is_saved_with_it(method, tmp_path):
     data = planted(90, 4)
@@ -62,6 +63,7 @@ def test_large_data_is_judged_by_a_sample_that_ignores_order_and_place(
     assert (model.n_clusters_, model.candidates_) == (5, evidence)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_does_not_choose_again(tmp_path):
     data, stages = planted(90, 4), []
 

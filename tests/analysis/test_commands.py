@@ -54,6 +54,7 @@ def test_five_assays_become_92_labelled_patients_and_a_report(public_data, comma
         assert text in page
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("rough_figures")
 def test_a_run_is_explained_later_and_users_text_stays_text(tables, study, command, quick_report):
     Path("rna.csv").write_text(Path("rna.csv").read_text().replace("rna0", ODD))
@@ -75,6 +76,7 @@ def test_a_run_is_explained_later_and_users_text_stays_text(tables, study, comma
     assert not Path("out/explanation").exists()
 
 
+@pytest.mark.slow
 def test_resume_finishes_an_explanation_that_was_cut_short(tables, command):
     command("cluster", *tables, "-k", "auto", "-o", "out", "--no-explanation")
     labels = Path("out/labels.csv").stat().st_mtime_ns
@@ -83,6 +85,7 @@ def test_resume_finishes_an_explanation_that_was_cut_short(tables, command):
     assert len(pd.read_csv("out/explanation/clusters.csv")) == 3
 
 
+@pytest.mark.slow
 def test_preparations_by_name(tables, command):
     options = ["--preprocess", "none", "--preprocess", "rna=continuous", "--max-features", 3]
     command("cluster", *tables, "-k", 3, "-o", "out", *options)
@@ -90,6 +93,7 @@ def test_preparations_by_name(tables, command):
     assert record()["parameters"]["max_features"] == 3
 
 
+@pytest.mark.slow
 def test_batches_are_centred_in_the_fit_and_in_predict(tables, study, command):
     batch = pd.Series(np.arange(120) % 2, study.ids, name="Batch")
     for name in tables:
@@ -127,6 +131,7 @@ def test_bad_options_are_refused_before_any_work(tables, study, command, options
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_impute_writes_tables_that_load_again(tables, study, command):
     tables = ["noise.csv", "..=rna.csv", "protein.csv"]
     command("cluster", *tables, "-k", 3, "-o", "out")

@@ -8,6 +8,7 @@ import dmvc
 from tests.analysis.planted import planted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"n_anchors": 100, "max_fit_rows": 200}])
 def test_wrong_labels_have_low_confidence_also_from_a_saved_model(options, tmp_path, recwarn):
     data = planted(300, 5, spread=0.6)

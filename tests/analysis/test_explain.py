@@ -31,6 +31,7 @@ def markers_of(view, labels, kind="continuous", batch=None, count=99):
     return markers.find_markers(chosen, [kind], count)
 
 
+@pytest.mark.slow
 def test_planted_markers_come_first_by_name(found):
     for k, rows in found.markers.groupby("cluster"):
         directions = dict(zip(rows["feature"][:2], rows["direction"][:2], strict=True))
@@ -82,6 +83,7 @@ def test_a_view_of_noise_stands_out(found):
     assert views.loc["rna", "ari_without"] < 0.95
 
 
+@pytest.mark.slow
 def test_real_clusters_are_stable_and_noise_is_not(found):
     assert min(found.resample_ari) > 0.95 and found.clusters["stability"].min() > 0.95
     assert found.samples["stability"].mean() > 0.98
@@ -92,6 +94,7 @@ def test_real_clusters_are_stable_and_noise_is_not(found):
     assert np.mean(loose.resample_ari) < 0.5
 
 
+@pytest.mark.slow
 def test_a_sample_of_large_data_does_not_depend_on_its_order(monkeypatch, tmp_path):
     monkeypatch.setattr(subset, "_MOST_ROWS", 60)
     monkeypatch.setattr(subset, "_FEWEST_ROWS", 60)
@@ -140,6 +143,7 @@ def test_saved_tables_come_back_and_edits_are_kept(found, tmp_path):
     assert (folder / "markers.csv").read_text() == "mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_anchors", ["auto", 30])
 def test_ciscal_is_explained_and_imputed_alike(n_anchors, recwarn):
     data = planted(60, 3)

@@ -25,6 +25,7 @@ def relative_error(found, data, v):
     return error / of_means
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_anchors", ["all", 60])
 def test_estimates_come_near_the_best_possible_and_say_so(n_anchors):
     data = planted(200, 4)
@@ -38,6 +39,7 @@ def test_estimates_come_near_the_best_possible_and_say_so(n_anchors):
         assert claimed == pytest.approx(relative_error(found, data, v), abs=0.1)
 
 
+@pytest.mark.slow
 def test_hidden_values_are_never_used():
     data = planted(80, 2)
     spoiled = [
@@ -48,6 +50,7 @@ def test_hidden_values_are_never_used():
     )
 
 
+@pytest.mark.slow
 def test_a_view_that_the_others_say_nothing_of_gets_about_its_means():
     data = planted(150, 3)
     data = data.replace(views=[*data.views[:2], np.random.default_rng(1).normal(size=(150, 40))])
@@ -57,6 +60,7 @@ def test_a_view_that_the_others_say_nothing_of_gets_about_its_means():
     assert found.quality["relative_error"][2] > 0.97
 
 
+@pytest.mark.slow
 def test_sparse_counts_on_disk_stay_counts_and_match_those_in_memory(tmp_path):
     data = planted(120, 3)
     counts = np.random.default_rng(0).poisson(
@@ -68,6 +72,7 @@ def test_sparse_counts_on_disk_stay_counts_and_match_those_in_memory(tmp_path):
     assert_allclose(stored.data.views[2][:], found.data.views[2], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_sample_gets_its_own_batchs_level():
     data, batch = planted(160, 2), np.arange(160) % 2
     shifted = data.replace(views=[view + 50 * batch[:, None] for view in data.views], batches=batch)
@@ -75,6 +80,7 @@ def test_a_sample_gets_its_own_batchs_level():
     assert (errors**2).mean() < 1.6
 
 
+@pytest.mark.slow
 def test_cells_are_filled_and_what_cannot_be_known_is_not():
     data = planted(90, 3, rate=0)
     views = [view.copy() for view in data.views]

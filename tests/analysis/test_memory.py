@@ -65,6 +65,7 @@ def test_a_wide_view_is_fitted_explained_and_completed_within_the_budget(kind):
         assert peak(lambda: dmvc.impute(model, data).data.views[0][:30]) < budget
 
 
+@pytest.mark.slow
 def test_an_explanation_does_not_depend_on_the_budget():
     x = planted(120, 8000, np.float64)
     views = [np.where(np.arange(120)[:, None] < 9, np.nan, x), x[:, :5]]
@@ -75,6 +76,7 @@ def test_an_explanation_does_not_depend_on_the_budget():
     pd.testing.assert_frame_equal(bound.views, free.views)
 
 
+@pytest.mark.slow
 def test_predict_loads_no_view_to_swap_two_columns():
     x, names = planted(150, 2000), [f"g{j}" for j in range(2000)]
     model = dmvc.TCGL(3, max_features=50, memory=20 * MB, executor="local", n_threads=1)
@@ -106,6 +108,7 @@ def test_the_store_suits_the_distinct_rows(monkeypatch):
     assert not Path(store.url).parent.exists()
 
 
+@pytest.mark.slow
 def test_a_table_that_would_fill_the_budget_is_kept_on_disk():
     x = planted(1500, 400, np.float64).round(1)
     pd.DataFrame(x, [f"s{i}" for i in range(1500)]).add_prefix("f").to_csv("t.csv")

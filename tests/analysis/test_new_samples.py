@@ -82,6 +82,7 @@ def test_novelty_picks_out_the_odd_samples_and_survives_saving(model, tmp_path):
     assert_array_equal(dmvc.load_model(tmp_path / "m").novelty([rna, protein]), found)
 
 
+@pytest.mark.slow
 def test_the_command_lists_novelty_when_asked(model, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model.save("m")
@@ -92,6 +93,7 @@ def test_the_command_lists_novelty_when_asked(model, command, tmp_path, monkeypa
     assert pd.read_csv("y.csv").query("novelty > 1")["id"].tolist() == [5]
 
 
+@pytest.mark.slow
 def test_a_model_without_its_samples_says_why_it_is_not_saved(model, tmp_path):
     model.save(tmp_path / "m")
     with pytest.raises(InputError, match="samples=False"):

@@ -191,6 +191,7 @@ def test_feature_types_split_an_h5ad_and_biotypes_do_not():
         dmvc.TCGL(2).fit([both, ATAC])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["h5mu", "zarr"])
 def test_a_mudata_with_components_and_a_modality_s_own_obs(form):
     rna = annotated("rna", obsm={"X_pca": RNA[:, :5] / 2})

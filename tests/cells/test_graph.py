@@ -23,6 +23,7 @@ def test_linkage_joins_the_halves_of_a_large_cluster_and_leaves_a_small_one():
     assert adjusted_rand_score(merge_linked(W, 3, 5, 1), [0, 1, 2, 2, 2]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_clusters", [5, "auto"])
 def test_types_of_very_unequal_sizes_are_found(n_clusters):
     views, types = cells(types=np.repeat(np.arange(5), [800, 120, 40, 20, 20]), n_types=5)
@@ -36,6 +37,7 @@ def test_a_cluster_of_several_centres_is_as_near_as_its_nearest():
     assert_allclose(confidence, [1 - 0.5 / 4.5, 1 - 1 / 3, 1 - 1 / 3], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_tcgl_keeps_a_long_cluster_whole_beside_small_ones(tmp_path):
     random = np.random.default_rng(0)
     types = random.permutation(np.repeat(np.arange(4), [480, 40, 40, 40]))
@@ -59,6 +61,7 @@ def test_tcgl_gives_every_cluster_where_there_is_no_room_for_twice_as_many(n, c)
     assert len(set(dmvc.TCGL(c, cluster_sizes="uneven").fit_predict(views))) == c
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search", ["exact", pytest.param("index", marks=pytest.mark.slow)])
 def test_a_sample_weighs_most_the_view_that_tells_its_cluster(search, tmp_path):
     random, types = np.random.default_rng(0), np.arange(900) % 6
@@ -99,6 +102,7 @@ def test_the_weights_follow_a_dense_reference_that_leaves_each_sample_out(n_clus
     assert_allclose(found, expected / np.sum(expected), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [dmvc.GraphClustering, dmvc.TCGL])
 def test_a_cell_with_only_a_view_that_says_nothing_gets_no_confidence(method):
     views, types = cells()
@@ -115,6 +119,7 @@ def test_a_cell_with_only_a_view_that_says_nothing_gets_no_confidence(method):
         assert model.predict({"atac": views["atac"][:20]}, return_confidence=True)[1].max() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [dmvc.GraphClustering(2, search="index"), dmvc.GraphClustering(2), dmvc.TCGL(2, max_iter=0)],

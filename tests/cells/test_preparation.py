@@ -135,6 +135,7 @@ def test_a_reduction_reads_beyond_the_sample_whatever_the_order_of_the_rows(monk
     assert abs(scores.mean(axis=0)).max() < 1e-4 * scores.std()
 
 
+@pytest.mark.slow
 def test_a_saved_model_prepares_and_corrects_as_the_fit_did(tmp_path):
     batch = np.arange(600) % 2
     views, types = cells(batch=batch)

@@ -78,6 +78,7 @@ def test_a_query_may_lack_a_few_genes():
         model.predict(annotated("rna")[:, :100])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [dmvc.GraphClustering(4), dmvc.TCGL(4, n_anchors=100)])
 def test_results_go_to_the_cells_by_their_names(method):
     adata, order = annotated("rna"), np.random.default_rng(0).permutation(300)

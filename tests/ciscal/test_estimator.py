@@ -17,6 +17,7 @@ from tests.ciscal.problems import FORMS, Inside, fit, planted
 EVERY_FORM = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 
 
+@pytest.mark.slow
 def test_the_docstring_example():
     assert doctest.testmod(ciscal) == (0, 7)
 

@@ -46,6 +46,7 @@ def test_the_square_form_is_optimal(case, rate):
     assert model.history_[-1]["objective"] == pytest.approx(objective, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0, 0.3])
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_anchor_form_is_optimal(case, rate):

@@ -22,6 +22,7 @@ def assert_same(one, other, tolerance=0):
         np.testing.assert_allclose(getattr(one, name), getattr(other, name), 0, tolerance)
 
 
+@pytest.mark.slow
 @EVERY_FORM
 @pytest.mark.parametrize("loss", ["frobenius", "feature"])
 def test_the_block_size_changes_nothing(use_blocks, monkeypatch, form, loss):
@@ -54,6 +55,7 @@ def test_dask_workers_give_the_local_result(use_blocks, monkeypatch, dask_addres
     assert_same(local, fit(data, executor=dask_address, store=tmp_path, **parameters), 1e-6)
 
 
+@pytest.mark.slow
 @EVERY_FORM
 def test_a_stopped_run_resumes_to_the_same_result(tmp_path, form):
     data = planted(40, 0.2)
@@ -72,6 +74,7 @@ def test_a_stopped_run_resumes_to_the_same_result(tmp_path, form):
     assert_same(model, fit(data, n_rounds=2, **parameters))
 
 
+@pytest.mark.slow
 @EVERY_FORM
 def test_a_saved_model_does_the_same(tmp_path, form):
     data = planted(90, 0.3)

@@ -44,6 +44,7 @@ def test_stored_data_and_sweeps_open(stored):
     assert_allclose(dmvc.load_trials(stored / "sweep").trials["acc"], written["acc"], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_model_comes_back_whole_and_a_damaged_or_newer_one_is_refused(tmp_path):
     path, model = tmp_path / "model", dmvc.TCGL(3, fusion=0.4).fit(blobs(rate=0.2)[0])
     model.save(path)

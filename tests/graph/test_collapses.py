@@ -13,6 +13,7 @@ pytestmark = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "gap"), [(20, 10), (200, 30), (1000, 40)])
 def test_clusters_along_a_line(kind, width, gap):
     random, y = np.random.default_rng(0), np.arange(400) % 4
@@ -21,6 +22,7 @@ def test_clusters_along_a_line(kind, width, gap):
     assert acc(y, kind(4).fit_predict(views)) > 0.99
 
 
+@pytest.mark.slow
 def test_copies_of_a_poor_view_do_not_outvote_the_others(kind):
     views, y = blobs((100,) * 4, (10, 10), apart=1.2)
     random = np.random.default_rng(1)
@@ -31,6 +33,7 @@ def test_copies_of_a_poor_view_do_not_outvote_the_others(kind):
     assert acc(y, model.labels_) > acc(y, kind(4).fit_predict(views)) - 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [5, 12, 25])
 def test_groups_of_near_duplicates_take_no_cluster(kind, copies):
     random, y = np.random.default_rng(0), np.arange(1000) % 4

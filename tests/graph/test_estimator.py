@@ -32,6 +32,7 @@ def test_a_fit_has_every_sample_in_its_graph(search):
     assert_allclose(model.confidence_[:-1][sure], (shares[:, 2] - shares[:, 1])[sure], atol=1e-5)
 
 
+@pytest.mark.slow
 @both
 def test_a_saved_model_predicts_and_transforms(search, tmp_path):
     views, y = blobs((200,) * 3, apart=1.2, rate=0.3)
@@ -61,6 +62,7 @@ def test_the_other_estimators_transform_too(kind):
     assert not model.embedding_[3].any()
 
 
+@pytest.mark.slow
 def test_a_coarsened_graph_keeps_a_rare_group_and_so_does_a_small_model(small_shards, monkeypatch):
     monkeypatch.setattr(results, "reference_rows", lambda *_: 400)
     views, y = blobs((1000,) * 4 + (50,), (16, 16, 16), apart=1.5, rate=0.3)
@@ -71,6 +73,7 @@ def test_a_coarsened_graph_keeps_a_rare_group_and_so_does_a_small_model(small_sh
     assert acc(y, labels) > 0.995 and np.mean((labels == 4)[y == 4]) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_clusters", [150, "auto"])
 def test_many_clusters_have_an_embedding_of_bounded_width(small_shards, n_clusters):
     views, y = blobs((24,) * 150, (24, 24), apart=1.5)
@@ -165,6 +168,7 @@ def test_tcgl_names_the_graph_method_when_it_is_large_or_refused(monkeypatch):
         dmvc.TCGL(3, n_anchors=30).fit(blobs()[0])
 
 
+@pytest.mark.slow
 def test_a_large_graph_imputes_nearly_as_a_small_one_does(monkeypatch):
     views, _ = blobs((200,) * 3, rate=0.3)
     model = dmvc.GraphClustering(3, n_neighbors=10).fit(views)
@@ -175,6 +179,7 @@ def test_a_large_graph_imputes_nearly_as_a_small_one_does(monkeypatch):
     assert 0 < np.std(sparse[lacking] - dense[lacking]) < 0.15 * np.std(dense[lacking])
 
 
+@pytest.mark.slow
 def test_an_explanation_covers_a_rare_cluster_and_bounds_its_work_for_many(monkeypatch):
     monkeypatch.setattr("dmvc.analysis.subset._MOST_ROWS", 300)
     monkeypatch.setattr("dmvc.analysis.subset._FEWEST_ROWS", 300)

@@ -33,6 +33,7 @@ def assert_same(model, expected):
     assert (model.affinity_ != expected.affinity_).nnz == 0
 
 
+@pytest.mark.slow
 @both
 def test_row_order_does_not_matter(overlapping, search):
     views, y = overlapping
@@ -62,6 +63,7 @@ def test_workers_without_the_store_are_sent_the_shards(overlapping, dask_address
     assert_same(fit(overlapping[0], executor=dask_address), fit(overlapping[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stop", "finished"),
     [
@@ -93,6 +95,7 @@ def test_a_lost_chunk_of_the_shuffle_is_an_error(overlapping, tmp_path):
         fit(overlapping[0], store=tmp_path, progress=damage)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "search"), [(1500, "exact"), (9000, "index")])
 def test_a_fit_stays_within_its_plan(n, search):
     views, _ = blobs((n // 3,) * 3, rate=0.3)

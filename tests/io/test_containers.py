@@ -190,6 +190,7 @@ def test_infinity_in_an_array_is_named_by_view_row_and_column():
         dmvc.TCGL(2).fit(dmvc.load("d.npz"))
 
 
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_before_it_is_read():
     zarr.create_array(
         "wide.zarr", shape=(9, limits.MAX_FEATURES + 1), chunks=(9, 2**24), dtype="f4"

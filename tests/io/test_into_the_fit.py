@@ -54,6 +54,7 @@ def test_labels_go_back_to_the_obs_of_a_mudata(frames):
         dmvc.write_obs(both, model)
 
 
+@pytest.mark.slow
 def test_labels_keep_their_ids_as_text(frames, command):
     for name, frame in frames.items():
         frame.to_csv(f"{name}.csv", index_label="id")

@@ -24,6 +24,7 @@ def test_formulas_become_text_and_other_ids_stay_as_typed():
     assert Path("labels.csv").read_bytes().startswith(b"id,cluster,confidence\n007,-1,0.25\n")
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.text("='+-@1.e ,\"\r\n\taNé", max_size=4), min_size=1, max_size=6))
 def test_any_ids_come_back(tmp_path_factory, ids):

@@ -52,6 +52,7 @@ def plant(name):
     return Path(name)
 
 
+@pytest.mark.slow
 def test_a_run_leaves_the_users_files_in_its_folder_alone(command):
     names = ("report.html", ".draft/notes", "state/notes", "figures/map.png")
     mine = [plant(f"out/{name}") for name in names]
@@ -63,6 +64,7 @@ def test_a_run_leaves_the_users_files_in_its_folder_alone(command):
     assert not unfinished.exists()
 
 
+@pytest.mark.slow
 def test_a_new_run_removes_the_report_on_the_old_one(command):
     dmvc.write_report("run")
     command(*CLUSTER, "run", "--overwrite", "--no-explanation")
@@ -115,6 +117,7 @@ def test_nor_does_it_in_python():
     assert contents() == before
 
 
+@pytest.mark.slow
 def test_earlier_output_is_replaced_when_asked(command):
     for _ in range(2):
         command("predict", "run", "a.csv", "-o", "new.csv", "--overwrite")
@@ -191,6 +194,7 @@ def test_the_draft_of_a_running_conversion_stays():
     np.testing.assert_array_equal(data.views[0][:], dmvc.load("a.csv").views[0])
 
 
+@pytest.mark.slow
 def test_a_failed_replacement_on_an_object_store_keeps_the_whole_copy(monkeypatch, tmp_path):
     from fsspec.implementations.memory import MemoryFileSystem
 

@@ -89,6 +89,7 @@ def assert_same(data, study, dense, *, by_ids, rtol=0):
         assert_allclose(dense(view)[rows][seen], expected[seen], rtol=rtol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["csv", "tsv", "csv.gz", "tsv.bz2", "txt.xz", "csv.zip"])
 @examples(15)
 @given(
@@ -112,6 +113,7 @@ def test_text_tables(dense, ending, study, turned, european, gap, windows, title
     assert_same(data, study, dense, by_ids=True)
 
 
+@pytest.mark.slow
 @examples(10)
 @given(study=studies(), turned=st.booleans())
 def test_excel(dense, study, turned):
@@ -155,6 +157,7 @@ def test_r_lists_of_matrices(dense, study, turned):
     assert (data.view_names, data.labels.tolist()) == (list(views), study.labels.tolist())
 
 
+@pytest.mark.slow
 @examples(5)
 @given(study=studies(), layout=st.sampled_from([np.asarray, sparse.csr_matrix, sparse.csc_matrix]))
 def test_mudata(dense, study, layout):
@@ -219,6 +222,7 @@ def test_another_programs_zarr(dense, study, version):
     assert_same(dmvc.load("study.zarr"), study, dense, by_ids=False)
 
 
+@pytest.mark.slow
 @examples(5)
 @given(study=studies(), is_sparse=st.booleans())
 def test_converted_stores(dense, study, is_sparse):

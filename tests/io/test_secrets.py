@@ -53,6 +53,7 @@ def test_what_is_starred(text, shown):
     assert without_secrets(text) == (shown or text)
 
 
+@pytest.mark.slow
 def test_a_password_is_in_no_file_and_no_message(url, command, monkeypatch):
     monkeypatch.setattr(run_sections, "SECTIONS", run_sections.SECTIONS[-1:])
     printed = command("cluster", url, "-k", 3, "-o", "out", "--report", "--resamples", 0)

@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import dmvc
 
@@ -75,6 +76,7 @@ def outcome(seed):
     return "message" if any(each.category is dmvc.DataWarning for each in said) else "misread"
 
 
+@pytest.mark.slow
 def test_the_right_table_or_a_message():
     outcomes = [outcome(seed) for seed in range(300)]
     assert [seed for seed, found in enumerate(outcomes) if found == "misread"] == []

@@ -34,6 +34,7 @@ def test_frames_are_joined_on_their_ids(form):
     lake.check(as_dataset(frames(lake, form)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["here", "workers"])
 def test_a_fit_of_frames_is_that_of_the_joined_arrays(request, tmp_path, where):
     lake = planted_lake()

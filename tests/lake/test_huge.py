@@ -37,6 +37,7 @@ def hard_data(n=1500):
     return dmvc.Dataset([a, sparse.csr_array(b), c], mask=mask, ids=[f"s{i}" for i in range(n)])
 
 
+@pytest.mark.slow
 def test_the_result_is_the_same(be_huge):
     data, model = hard_data(), dmvc.TCGL(4, **SIZES)
     with warnings.catch_warnings(record=True, action="always") as said:
@@ -85,6 +86,7 @@ def test_the_graph_method_sieves_a_huge_input_by_default(be_huge, c, fitted):
     assert model.set_params(max_fit_rows=None).fit(data).predictor.shape.n == 900
 
 
+@pytest.mark.slow
 def test_many_copies_of_one_sample_are_sieved_and_warned_of(be_huge):
     be_huge()
     data = blobs(n=1000, k=2).take(np.r_[np.zeros(600, int), 1:1000])
@@ -115,6 +117,7 @@ def test_workers_label_and_a_resumed_run_goes_on(be_huge, two_workers, monkeypat
     assert_array_equal(model.predict(data), expected)
 
 
+@pytest.mark.slow
 def test_the_commands_load_no_array_of_all_samples(be_huge, command, monkeypatch):
     def refuse(*_):
         raise AssertionError("the driver has loaded something of every sample")

@@ -25,6 +25,7 @@ def numbers(labels, data):
     return found.idxmax(axis=1).to_dict()
 
 
+@pytest.mark.slow
 def test_numbers_last_and_a_retired_one_is_not_given_out_again():
     months = [{0: 90, 1: 70, 2: 50, 3: 30}, {0: 30, 1: 50, 2: 70}, {0: 50, 2: 30, 1: 40, 4: 90}]
     expected = [{0: 0, 1: 1, 2: 2, 3: 3}, {0: 0, 1: 1, 2: 2}, {0: 0, 1: 1, 2: 2, 4: 4}]

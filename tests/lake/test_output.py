@@ -23,6 +23,7 @@ def names(folder="."):
     return sorted(path.name for path in Path(folder).iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", ["small", "huge"])
 def test_parquet_to_parquet(command, request, size):
     if size == "huge":
@@ -62,6 +63,7 @@ def test_the_ids_of_a_small_plain_table_keep_their_type(command, kind):
     assert pd.read_parquet("run/labels.parquet")["id"].tolist() == ids
 
 
+@pytest.mark.slow
 def test_parquet_of_others_is_never_replaced(command):
     inputs = [*planted_lake().write("lake"), "--labels", "y"]
     Path("run").mkdir()
@@ -102,6 +104,7 @@ def test_everything_on_s3(command, s3, huge):
     assert names() == ["lake"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [str, Path])
 def test_a_model_is_saved_at_a_url(tmp_path, kind):
     views, url = planted_lake().views, f"memory://{tmp_path.name}/model.zarr"
@@ -116,6 +119,7 @@ def test_a_model_is_saved_at_a_url(tmp_path, kind):
     assert names() == []
 
 
+@pytest.mark.slow
 def test_other_commands_and_functions_make_no_folder_of_a_url(command, tmp_path):
     lake, url = planted_lake(), f"memory://{tmp_path.name}"
     data = dmvc.convert(dmvc.Dataset(lake.views, labels=lake.classes), "d.zarr")
@@ -189,6 +193,7 @@ def test_counted_scores_are_the_ordinary_ones():
     assert counted_score(columns) == pytest.approx(score(classes, clusters))
 
 
+@pytest.mark.slow
 def test_output_stays_out_of_the_input_and_resume_promises_no_other_format(command):
     given = [*planted_lake().write("lake"), "--labels", "y"]
     command("cluster", *given, "-k", 3, "-o", "run", *QUICK)

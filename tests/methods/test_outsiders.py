@@ -170,6 +170,7 @@ def test_a_name_that_is_no_method(name, message):
         make_estimator(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [DataclassTCGL, PlainTCGL])
 def test_a_subclass_of_tcgl_saves_and_loads(kind, tmp_path):
     views, _ = blobs(apart=1, rate=0.2)

@@ -86,6 +86,7 @@ def test_a_fixed_number_of_iterations_is_recorded_without_a_warning(model):
     assert model.converged_ is False
 
 
+@pytest.mark.slow
 def test_a_run_records_whether_it_converged(command, tmp_path):
     for name, views, k in (("clear", CLEAR, 3), ("cloud", CLOUD, 6)):
         np.savez(data := tmp_path / f"{name}.npz", **{f"X{v}": X for v, X in enumerate(views)})

@@ -31,6 +31,7 @@ def planted(n):
     )
 
 
+@pytest.mark.slow
 def test_curves_and_bands_are_the_summarys_figures(results):
     figure = sweep_figures.score_curves(results)
     rows = results.summary.query("method == 'concat-kmeans'")

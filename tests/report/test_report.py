@@ -126,6 +126,7 @@ def blank_figures(monkeypatch):
     monkeypatch.setattr(Figure, "savefig", lambda _, file, **how: file.write(b"figure"))
 
 
+@pytest.mark.slow
 def test_a_report_is_renewed_but_the_users_edits_and_files_are_kept(tmp_path, blank_figures):
     page = dmvc.write_report(small_sweep(tmp_path))
     (old,) = tmp_path.glob("figures/scores*.png")

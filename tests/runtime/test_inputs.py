@@ -9,6 +9,7 @@ from scipy import sparse
 from dmvc.data.stored import write_view
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["memory", "store", "dask"])
 def test_dask_zarr_and_sparse_views(small_run, tmp_path, request, where):
     data, log = small_run.data, tmp_path / "computed"

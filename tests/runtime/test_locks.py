@@ -30,6 +30,7 @@ def test_where_a_held_file_cannot_be_deleted(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
 def test_without_flock_a_live_run_is_named_and_a_dead_one_is_outwaited(tmp_path, monkeypatch, code):
     def refuse(*_):

@@ -15,6 +15,7 @@ NEEDS = Needs(1000, 100, 1000, 5000, 2000, 10**6, "lower n_anchors")
 ANY_NEEDS = st.builds(Needs, *[st.integers(1, 10**7)] * 6, st.just(""))
 
 
+@pytest.mark.slow
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(ANY_NEEDS, st.integers(1, 10**10), st.integers(1, 8), st.booleans())
 def test_a_plan_stays_within_its_budget_or_there_is_none(needs, budget, threads, remote):

@@ -32,6 +32,7 @@ def filled(store, n, block_rows, density=0.4):
     return group, arrays
 
 
+@pytest.mark.slow
 @settings(max_examples=12, deadline=None, derandomize=True)
 @given(st.integers(1, 12), st.integers(2, 7), st.sampled_from([0, 0.4, 1]), st.data())
 def test_both_stores_return_any_rows_as_written(tmp_path_factory, n, block_rows, density, data):

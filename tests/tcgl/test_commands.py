@@ -16,6 +16,7 @@ def data(tmp_path):
     return tmp_path / "data.npz", y
 
 
+@pytest.mark.slow
 def test_demo(command):
     printed = command("demo").out
     assert float(printed.partition("ACC ")[2].split()[0]) > 0.7
@@ -38,6 +39,7 @@ def test_cluster_in_process_and_on_workers_then_predict(data, command, run_dmvc,
         assert pd.read_csv(tmp_path / other)["cluster"].equals(labels["cluster"])
 
 
+@pytest.mark.slow
 def test_earlier_output_is_kept_unless_asked(data, command, tmp_path):
     out = tmp_path / "out"
     command("cluster", data[0], "-k", 3, "-o", out)

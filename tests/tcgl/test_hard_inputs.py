@@ -13,6 +13,7 @@ from tests.tcgl.planted import acc, blobs
 quiet = pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_a_cluster_of_one_per_cent_is_kept(seed):
     views, y = blobs((396,) * 5 + (20,), (10, 10, 10), apart=3, seed=seed)

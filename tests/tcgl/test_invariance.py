@@ -28,6 +28,7 @@ def test_row_order_does_not_matter(overlapping, size):
     assert_allclose(in_order.confidence_, shuffled.confidence_[by_class], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_papers_form_reads_the_classes_from_sorted_rows_and_warns():
     views, y = blobs((100,) * 4, apart=0.6, rate=0.3)
     by_class = np.argsort(y, kind="stable")
@@ -52,6 +53,7 @@ def test_memory_threads_store_and_cluster_do_not_matter(
         assert_array_equal(labels, expected, str(where))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -76,6 +78,7 @@ def test_number_type_and_storage_do_not_matter():
         assert_array_equal(dmvc.TCGL(3).fit_predict(stored), model.labels_)
 
 
+@pytest.mark.slow
 def test_a_mask_is_the_same_as_empty_rows_and_labels_are_not_used(overlapping):
     views, y = overlapping
     mask = np.column_stack([~np.isnan(view[:, 0]) for view in views])
@@ -83,6 +86,7 @@ def test_a_mask_is_the_same_as_empty_rows_and_labels_are_not_used(overlapping):
     assert_array_equal(dmvc.TCGL(4).fit_predict(hidden, y), dmvc.TCGL(4).fit_predict(views))
 
 
+@pytest.mark.slow
 def test_clusters_of_equal_size_keep_their_numbers_whatever_the_blocks(tmp_path):
     views, _ = blobs((40,) * 10, apart=20)
     expected = dmvc.TCGL(10, n_anchors=100).fit_predict(views)

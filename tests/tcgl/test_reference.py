@@ -22,6 +22,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
     ("where", "block_rows"), [("memory", 97), ("memory", 9), ("zarr", 40), ("dask", 33)]

@@ -11,6 +11,7 @@ from tests.tcgl.planted import blobs
 pytestmark = pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_anchors", "last"), [("all", 1), ("all", 3), (60, 2)])
 def test_a_run_resumes_from_the_stored_transform(tmp_path, n_anchors, last):
     views, _ = blobs((80, 70, 50), apart=0.7, rate=0.3)
@@ -49,6 +50,7 @@ def peak_bytes(model, views):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "parameters"),
     [(900, {}), (900, {"max_iter": 5, "tol": 0}), (4500, {"n_anchors": 200})],

@@ -84,6 +84,7 @@ def test_a_trial_too_large_for_a_worker_uses_the_block_solver(tmp_path, two_work
     assert not list((tmp_path / "store").iterdir())
 
 
+@pytest.mark.slow
 def test_a_baseline_that_cannot_fit_is_recorded_and_not_tried():
     with pytest.raises(dmvc.RunError, match="holds the data in memory"):
         dmvc.run_trials(blobs(), methods=["concat-kmeans"], memory="10kB", executor="local")

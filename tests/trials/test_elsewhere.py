@@ -65,6 +65,7 @@ def test_labels_of_other_masks_or_data_are_not_scored():
         imported(blobs(n=30, seed=1))
 
 
+@pytest.mark.slow
 def test_late_labels_join_on_resuming_and_earlier_ones_are_not_lost():
     first, second = dmvc.export_trials(DATA, "inputs", **SWEEP)["file"]
     early = answer(first)
@@ -75,6 +76,7 @@ def test_late_labels_join_on_resuming_and_earlier_ones_are_not_lost():
     assert imported(out="out", resume=True).trials["acc"].count() == 4
 
 
+@pytest.mark.slow
 def test_the_commands_export_and_import(command, tmp_path):
     sweep = ["trials", save(DATA, tmp_path / "toy.npz"), "--rates", 0.2, "--repeats", 1]
     command(*sweep, "-o", "out", "--methods", "concat-kmeans")
@@ -100,6 +102,7 @@ def publish(path, masks):
     return masks
 
 
+@pytest.mark.slow
 def test_published_masks_are_one_mechanism_over_rates_for_each_data_set(tmp_path):
     expected = []
     for name, stem, n in (("a", "a", 30), ("b", "other", 45)):

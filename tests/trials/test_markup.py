@@ -1,4 +1,5 @@
 import pandas as pd
+import pytest
 from markdown_it import MarkdownIt
 
 import dmvc
@@ -38,6 +39,7 @@ def test_names_stay_text_in_a_spreadsheet_also_while_the_sweep_runs(tmp_path):
     assert pd.read_csv(tmp_path / "summary.csv")["method"].item() == "'=1+1"
 
 
+@pytest.mark.slow
 def test_tables_mark_a_significant_loss_or_say_how_many_seeds_it_takes():
     def table(repeats):
         methods = ["concat-kmeans", Scripted]

@@ -19,6 +19,7 @@ def test_each_view_loses_its_exact_share_and_every_sample_keeps_one(n, views, ra
     assert np.array_equal(mask, random_mask(n, views, rate, seed=1))
 
 
+@pytest.mark.slow
 def test_every_possible_mask_is_equally_likely():
     seen = Counter(random_mask(4, 3, 0.5, seed).tobytes() for seed in range(2000))
     assert len(seen) == 6**3 - 4 * 3**3 + 6  # inclusion and exclusion of empty rows

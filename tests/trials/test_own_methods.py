@@ -71,6 +71,7 @@ def test_workers_that_lack_the_file_run_it_all_the_same(two_workers):
     assert run_sweep(sweep, executor=two_workers).trials["acc"].tolist() == [1, 1]
 
 
+@pytest.mark.slow
 def test_changed_code_is_refused_and_then_redone_alone():
     other = {"method": Scripted, "set": {"log": "log"}}
     assert run("mine.py", other).trials["acc"][0] == 1
@@ -84,6 +85,7 @@ def test_changed_code_is_refused_and_then_redone_alone():
     assert (list(results.methods), Path("log").read_text()) == (["mine.py", "Scripted"], "0 0\n")
 
 
+@pytest.mark.slow
 def test_a_rival_that_is_added_alone_does_not_become_the_reference():
     run("mine.py")
     assert run(Slices, resume=True).reference == "mine.py"
@@ -97,6 +99,7 @@ def test_another_version_of_a_rivals_package_is_told(monkeypatch):
         run("sklearn.cluster.KMeans", resume=True)
 
 
+@pytest.mark.slow
 def test_a_method_is_dropped_with_its_ablations(command, tmp_path):
     study = {"name": "s", "method": Scripted, "ablations": {"flat": {"level": 1}}}
     run(study, "mine.py")
@@ -206,6 +209,7 @@ def test_labels_are_kept_in_the_datas_order_and_scored_anew():
     assert again.tolist() == pytest.approx(results.trials["nmi"].tolist())
 
 
+@pytest.mark.slow
 def test_labels_are_not_read_from_a_journal_that_was_rewritten():
     stale = run(Slices, "mine.py")
     run(Slices, "mine.py", redo="Slices")

@@ -44,6 +44,7 @@ def results(folder):
     return dmvc.load_trials(folder)
 
 
+@pytest.mark.slow
 def test_methods_are_rows_and_rates_by_scores_are_columns(results):
     table = next(paper.comparison_tables(results))
     assert table.spans == [("rate 0", 2), ("rate 0.1", 2)]

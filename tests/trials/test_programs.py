@@ -112,6 +112,7 @@ def test_each_failure_is_recorded_with_its_log_and_the_sweep_goes_on():
     assert not list(Path("out/failed").glob("silent*"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans back")
 @pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
 @pytest.mark.parametrize("then", [SLICES, "time.sleep(600)"])

@@ -29,6 +29,7 @@ def forget(folder, method, parameter):
     (folder / "sweep.json").write_text(json.dumps(manifest))
 
 
+@pytest.mark.slow
 def test_it_resumes_although_its_classes_have_moved_and_grown(stored):
     before = dmvc.load_trials(stored)
     assert before.methods["TCGL"]["estimator"] == "dmvc.estimators.tcgl.TCGL"
@@ -46,6 +47,7 @@ def test_a_changed_parameter_is_refused_also_if_it_is_new(stored, changes):
         run(methods(**changes), resume=True)
 
 
+@pytest.mark.slow
 def test_it_gains_labels_and_scores_without_mixing_means(stored):
     with pytest.warns(dmvc.DataWarning, match="does not say which code 'Slices' ran"):
         results = run([Slices], resume=True, repeats=2, scores=["fscore", "acc"])

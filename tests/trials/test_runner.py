@@ -34,6 +34,7 @@ def seen():
     return Spy.seen
 
 
+@pytest.mark.slow
 def test_a_sweep_is_the_product_and_writes_its_tables(tmp_path):
     results = run(
         ["concat-kmeans", "best-view", Slices],
@@ -159,6 +160,7 @@ def test_the_callers_global_generator_is_left_alone():
     assert np.random.random() == np.random.RandomState(5).random()  # noqa: NPY002
 
 
+@pytest.mark.slow
 def test_a_widened_sweep_runs_only_what_is_new(tmp_path):
     log, out = tmp_path / "log", tmp_path / "out"
     run([scripted(grid={"level": [1]}, log=str(log))], out=out, repeats=2)
@@ -170,6 +172,7 @@ def test_a_widened_sweep_runs_only_what_is_new(tmp_path):
     assert len(run([Slices], out=out, resume=True, repeats=1).trials) == 9
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
 def test_failures_run_again_only_when_asked(tmp_path, monkeypatch):
     methods, where = [scripted(trouble="throw")], {"out": tmp_path, "resume": True}
@@ -215,6 +218,7 @@ def test_earlier_results_are_never_mixed_or_lost(tmp_path, changes, cause):
     assert before == {path: path.read_bytes() for path in tmp_path.glob("[!.]*")}
 
 
+@pytest.mark.slow
 def test_overwriting_replaces_only_the_sweeps_own_files(tmp_path):
     run(["best-view"], out=tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
@@ -241,6 +245,7 @@ def test_nor_one_beside_a_sweep_or_an_export(tmp_path):
         dmvc.export_trials(DATA, tmp_path, rates=[0], repeats=1, overwrite=True)
 
 
+@pytest.mark.slow
 def test_every_table_is_known_as_the_sweeps_own(tmp_path):
     from dmvc.trials.storage.journal import TABLES
 
@@ -317,6 +322,7 @@ def test_bad_sweep_files(tmp_path, text, cause):
         dmvc.run_trials(tmp_path / "sweep.toml")
 
 
+@pytest.mark.slow
 def test_the_audit_flags_a_method_that_reads_the_order():
     audit = dmvc.audit_order(DATA, [Slices, "concat-kmeans"], rates=[0], executor="local")
     assert audit["verdict"].tolist() == ["flagged", "clear"]
@@ -332,6 +338,7 @@ def test_the_audit_flags_the_papers_tcgl_and_clears_the_defaults():
     assert audit["gap"].iloc[0] > 0.1
 
 
+@pytest.mark.slow
 def test_hidden_rows_do_not_reach_the_result():
     mask = make_mask(DATA, "random", 0.2, 0)
     noisy = blobs(noise=3)
