@@ -1,7 +1,7 @@
 """Single cells: python benchmarks/single_cell.py [accuracy] [peers] [speed] [batches] [scale].
 
-`peers`, `speed` and `batches` need scanpy, igraph, muon and harmonypy. `scale` needs 4 GB in the
-temporary folder. Times are CPU seconds on one thread.
+`peers`, `speed` and `batches` need scanpy, igraph, muon and harmonypy; scanpy 1.11 needs
+`pynndescent<0.7`. `scale` needs 4 GB in the temporary folder. Times are CPU seconds on one thread.
 """
 
 import logging
