@@ -10,16 +10,16 @@ from dmvc.graph.lists import NeighbourLists, positive_entries
 from dmvc.methods.tcgl.tsvd import (
     ROWS_AT_ONCE,
     add_gram,
-    inverse_transform,
-    transform,
+    add_transform,
+    inverse_of_difference,
     update_J,
     update_Q,
 )
 from dmvc.methods.tcgl.updates import (
     SharedNeighbours,
-    dense_graphs,
     objective_terms,
     squared_distances,
+    start_Z,
     update_S,
     update_Z,
 )
@@ -27,7 +27,7 @@ from dmvc.partition.spectral import Embedding
 from dmvc.runtime.serialization import stored_as
 
 #: Tensor cells that go through a whole iteration together, while they are in the cache.
-TILE_CELLS = 2**16
+TILE_CELLS = 2**17
 
 
 @stored_as("length present view_weights shared_neighbours lambda1 lambda2 kappa mu")
@@ -93,34 +93,41 @@ def iterate_rows(
     new_T = np.empty((len(new_Z), 2, V, slices), np.float32)
     # The Gram matrices are float64, so that their sums do not depend on the blocks.
     gram, cross = np.zeros((2, V, V, slices)), np.zeros((2, V, V, slices), np.float32)
-    terms, consensus = [], np.zeros(2)
+    terms, consensus = np.empty((n, V, 3), np.float32), np.empty((2, n), np.float32)
+    shares = observed * problem.view_weights
+    shares = (shares / shares.sum(axis=1, keepdims=True).clip(1e-30)).astype(np.float32)
 
-    for start in range(0, n, size := ROWS_AT_ONCE * max(TILE_CELLS // (ROWS_AT_ONCE * V * m), 1)):
+    size = ROWS_AT_ONCE * max(TILE_CELLS // (ROWS_AT_ONCE * V * m), 1)
+    shapes = [(V, m), (m,), (m,), (V, length), (2, V, slices), (2, V, slices)]
+    scratch = [np.zeros((min(size, n), *shape), np.float32) for shape in shapes]
+    for start in range(0, n, size):
         rows = slice(start, start + size)
-        G, W = dense_graphs(lists[rows], length), problem.shared_neighbours.confidence(lists[rows])
-        Z = _first_Z(G, observed[rows], problem.view_weights) if last.Z is None else last.Z[rows]
-        S, E = np.empty((2, len(G), m), np.float32)
+        W, E, S, Z, J, Q = (each[: n - start] for each in scratch)
+        G = (lists.indices[rows], lists.weights[rows])
+        if last.Z is None:
+            start_Z(G, shares[rows], Z)
+        else:
+            Z = last.Z[rows]
+        problem.shared_neighbours.confidence(G, W)
         squared_distances(F[rows], F_anchors, E)
         update_S(W, Z, E, alpha, lambda1, lambda2, anchor_index[rows], S)
         if not step.final:
-            target, Q = Z, None
+            target = Z
             if last.T is not None and step.filters is not None:
-                J = update_J(last.T[rows], step.filters)
-                Q = update_Q(last.T[rows], J, problem.mu)
-                target = inverse_transform(np.subtract(J, Q, out=J), length)
+                update_J(last.T[rows], step.filters, J)
+                update_Q(last.T[rows], J, problem.mu, Q)
+                target = inverse_of_difference(J, Q, length)
             kappa_O = (ties[rows], problem.present)
             update_Z(W, S, G, kappa_O, target, alpha, rho, anchor_index[rows], Z := new_Z[rows])
-            spectrum = transform(Z)
-            T = np.add(spectrum, 0 if Q is None else Q, out=new_T[rows])
+            add_transform(Z, Q, T := new_T[rows])
             add_gram(T, T, gram)
-            if Q is not None:
+            if step.filters is not None:
                 add_gram(Q, T, cross)
-        terms.append(np.empty((3, len(G), V), np.float32))
-        objective_terms(W, S, Z, G, problem.present, terms[-1])
-        consensus += np.vecdot(S, S).sum(dtype=float), np.vecdot(E, S).sum(dtype=float)
+        objective_terms(W, S, Z, G, problem.present, terms[rows])
+        consensus[:, rows] = np.vecdot(S, S), np.vecdot(E, S)
         new_S.append(positive_entries(S))
 
-    disagreement, misfit, squares = np.concatenate(terms, axis=1, dtype=float)
+    disagreement, misfit, squares = terms.astype(float).transpose(2, 0, 1)
     sums = {
         "gram": gram,
         "cross": cross.astype(np.float64),
@@ -129,18 +136,9 @@ def iterate_rows(
         "squares": squares.sum(),
         "objective": step.alpha @ disagreement.sum(axis=0)
         + problem.kappa * misfit[observed].sum()
-        + consensus @ [problem.lambda1, problem.lambda2 / 2],
+        + consensus.sum(axis=1, dtype=float) @ [problem.lambda1, problem.lambda2 / 2],
     }
     counts, indices, values = map(np.concatenate, zip(*new_S, strict=True))
     return State(
         csr_from_counts(counts, indices, values, m), *(() if step.final else (new_Z, new_T))
     ), sums
-
-
-def _first_Z(G: np.ndarray, observed: np.ndarray, view_weights: np.ndarray) -> np.ndarray:
-    """Return each view's own graph, and the weighted mean of the others where it is missing."""
-    shares = observed * view_weights
-    shares /= shares.sum(axis=1, keepdims=True).clip(1e-30)
-    Z, (i, v) = G.copy(), np.nonzero(~observed)
-    Z[i, v] = (shares[:, None] @ G)[i, 0]
-    return Z

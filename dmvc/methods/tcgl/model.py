@@ -55,7 +55,7 @@ class TCGLModel:
     def label(self, samples: PreparedViews) -> Labelling:
         """Give samples the rows of S that they would have had in the fit, and label those."""
         G, anchor_index = self.search.find_new(samples)
-        at_once, parts = max(16 * TILE_CELLS // self.problem.present.size, 16), []
+        at_once, parts = max(8 * TILE_CELLS // self.problem.present.size, 16), []
         for start in range(0, len(samples), at_once):
             rows = slice(start, start + at_once)
             state = State(self.problem.first_S(G[rows]))

@@ -17,8 +17,8 @@ from dmvc.graph.search import NeighbourSearch
 from dmvc.methods.tcgl.iteration import Problem
 from dmvc.methods.tcgl.ordering import ward_order
 from dmvc.methods.tcgl.settings import Settings
-from dmvc.methods.tcgl.tsvd import add_gram, transform, typical_singular_value
-from dmvc.methods.tcgl.updates import SharedNeighbours, dense_graphs
+from dmvc.methods.tcgl.tsvd import add_gram, add_transform, typical_singular_value
+from dmvc.methods.tcgl.updates import SharedNeighbours, start_Z
 from dmvc.partition.assignment import assign
 from dmvc.partition.kmeans import pivot_centres
 from dmvc.partition.spectral import Spectrum
@@ -113,6 +113,11 @@ def _scale(G: NeighbourLists, length: int, n: int) -> float:
     n_rows, V, _ = G.indices.shape
     gram = np.zeros((2, V, V, length // 2 + 1))
     for start in range(0, n_rows, 16):
-        T = transform(dense_graphs(G[start : start + 16], length))
+        part = G[start : start + 16]
+        dense = np.empty((len(part.indices), V, length), np.float32)
+        T = np.zeros((len(dense), 2, V, length // 2 + 1), np.float32)
+        # With no shares, the rows of a missing view stay zero.
+        start_Z((part.indices, part.weights), np.zeros((len(dense), V), np.float32), dense)
+        add_transform(dense, T, T)
         add_gram(T, T, gram)
     return typical_singular_value(gram * n / n_rows)

@@ -7,7 +7,7 @@ Here m is the length of the FFT, which may add zero columns to the graphs.
 
 Arrays called planes hold complex numbers with the real and imaginary parts apart and the slices
 last, so that loops over slices vectorise: (rows, 2, V, slices) for rows of a transformed tensor,
-and (2, V, V, slices) for a matrix per slice.
+and (2, V, V, slices) for a matrix per slice. The FFT itself takes and gives pairs of the two parts.
 """
 
 import numpy as np
@@ -19,16 +19,15 @@ from dmvc.compiled import kernel
 ROWS_AT_ONCE = 4
 
 
-def transform(X: np.ndarray) -> np.ndarray:
-    """Return the FFT of a (rows, V, m) tensor along its columns, as planes."""
-    spectrum = fft.rfft(X)
-    return np.stack([spectrum.real, spectrum.imag], axis=1)
+def add_transform(X: np.ndarray, Y: np.ndarray, out: np.ndarray) -> None:
+    """Write FFT(X) + Y, for a (rows, V, m) tensor X and planes Y and `out`."""
+    _add_pairs(fft.rfft(X).view(np.float32), Y, out)
 
 
-def inverse_transform(planes: np.ndarray, m: int) -> np.ndarray:
-    """Undo `transform`."""
-    spectrum = np.empty(planes[:, 0].shape, np.complex64)
-    spectrum.real, spectrum.imag = planes[:, 0], planes[:, 1]
+def inverse_of_difference(X: np.ndarray, Y: np.ndarray, m: int) -> np.ndarray:
+    """Return the (rows, V, m) tensor whose FFT is X - Y, for planes X and Y."""
+    spectrum = np.empty(X[:, 0].shape, np.complex64)
+    _subtract_as_pairs(X, Y, spectrum.view(np.float32))
     return fft.irfft(spectrum, m)
 
 
@@ -50,16 +49,28 @@ def shrinkage_filters(
     return np.ascontiguousarray(planes, np.float32), float(norm)
 
 
-def update_J(T: np.ndarray, filters: np.ndarray) -> np.ndarray:
-    """Return FFT(J) = T filter: the slices of T = FFT(Z + Q / rho), shrunk. All are planes."""
-    J = np.zeros(T.shape, np.float32)
-    _add_filtered(T, filters, J)
-    return J
+@kernel
+def update_J(T: np.ndarray, filters: np.ndarray, J: np.ndarray) -> None:
+    """Write FFT(J) = T filter: the slices of T = FFT(Z + Q / rho), shrunk. All are planes."""
+    n_rows, _, n_views, n_slices = T.shape
+    for i in range(n_rows):
+        for v in range(n_views):
+            for f in range(n_slices):
+                J[i, 0, v, f] = J[i, 1, v, f] = 0
+            for u in range(n_views):
+                for f in range(n_slices):
+                    a, b = T[i, 0, u, f], T[i, 1, u, f]
+                    c, d = filters[0, u, v, f], filters[1, u, v, f]
+                    J[i, 0, v, f] += a * c - b * d
+                    J[i, 1, v, f] += a * d + b * c
 
 
-def update_Q(T: np.ndarray, J: np.ndarray, mu: float) -> np.ndarray:
-    """Return the next FFT(Q / rho), after Q <- Q + rho (Z - J) and rho <- mu rho: (T - J) / mu."""
-    return np.multiply(Q := T - J, np.float32(1 / mu), out=Q)
+@kernel
+def update_Q(T: np.ndarray, J: np.ndarray, mu: float, Q: np.ndarray) -> None:
+    """Write the next FFT(Q / rho), after Q <- Q + rho (Z - J) and rho <- mu rho: (T - J) / mu."""
+    decay = np.float32(1 / mu)
+    for at in range(T.size):
+        Q.flat[at] = (T.flat[at] - J.flat[at]) * decay
 
 
 def add_gram(X: np.ndarray, Y: np.ndarray, total: np.ndarray) -> None:
@@ -87,20 +98,21 @@ def typical_singular_value(gram: np.ndarray) -> float:
 
 
 @kernel
-def _add_filtered(T: np.ndarray, filters: np.ndarray, J: np.ndarray) -> None:
-    n_rows, _, n_views, n_slices = T.shape
-    for i in range(n_rows):
-        for v in range(n_views):
-            for u in range(n_views):
-                for f in range(n_slices):
-                    a, b, c, d = (
-                        T[i, 0, u, f],
-                        T[i, 1, u, f],
-                        filters[0, u, v, f],
-                        filters[1, u, v, f],
-                    )
-                    J[i, 0, v, f] += a * c - b * d
-                    J[i, 1, v, f] += a * d + b * c
+def _add_pairs(pairs: np.ndarray, Y: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(pairs)):
+        for v in range(pairs.shape[1]):
+            for f in range(Y.shape[3]):
+                out[i, 0, v, f] = pairs[i, v, np.uint64(2 * f)] + Y[i, 0, v, f]
+                out[i, 1, v, f] = pairs[i, v, np.uint64(2 * f + 1)] + Y[i, 1, v, f]
+
+
+@kernel
+def _subtract_as_pairs(X: np.ndarray, Y: np.ndarray, pairs: np.ndarray) -> None:
+    for i in range(len(pairs)):
+        for v in range(pairs.shape[1]):
+            for f in range(X.shape[3]):
+                pairs[i, v, np.uint64(2 * f)] = X[i, 0, v, f] - Y[i, 0, v, f]
+                pairs[i, v, np.uint64(2 * f + 1)] = X[i, 1, v, f] - Y[i, 1, v, f]
 
 
 @kernel

@@ -1,7 +1,8 @@
 """The S and Z updates of TCGL, and its objective. Each needs one row at a time.
 
-Tensors are float32 (rows, views, columns), and S is (rows, m). Z, G and J may have zero columns
-after the first m, which pad the FFT. Products are entrywise.
+Tensors are float32 (rows, views, columns), and S is (rows, m). Z and J may have zero columns
+after the first m, which pad the FFT. G stays sparse, as the indices and weights of its lists.
+Products are entrywise.
 """
 
 from dataclasses import dataclass
@@ -43,19 +44,23 @@ class SharedNeighbours:
         most = np.maximum((G.weights > 0).sum(axis=2).max(axis=0), 1)
         return cls(listers.astype(bool), most.astype(np.float32), near)
 
-    def confidence(self, G: NeighbourLists) -> np.ndarray:
-        """Return W = H^2 + 0.5, where H is the share of near neighbours that a pair shares."""
-        W = np.zeros((*G.indices.shape[:2], self.listers.shape[1]), np.float32)
-        listers = (self.listers.indptr, self.listers.indices)
-        _confidence(G.indices, G.weights, self.near, listers, self.most, W)
-        return W
+    def confidence(self, G: tuple, W: np.ndarray) -> None:
+        """Write W = H^2 + 0.5, where H is the share of near neighbours that a pair shares."""
+        _confidence(G, self.near, (self.listers.indptr, self.listers.indices), self.most, W)
 
 
-def dense_graphs(G: NeighbourLists, length: int) -> np.ndarray:
-    """Return the views' graphs as a tensor."""
-    dense = np.zeros((*G.indices.shape[:2], length), np.float32)
-    _scatter(G.indices, G.weights, dense)
-    return dense
+@kernel
+def start_Z(G: tuple, shares: np.ndarray, Z: np.ndarray) -> None:
+    """Write Z_v = G_v, and sum_u shares_u G_u in rows that lack v. `shares` is (rows, views)."""
+    (indices, weights), (n_rows, n_views, length) = G, Z.shape
+    for i in range(n_rows):
+        for v in range(n_views):
+            for j in range(length):
+                Z[i, v, j] = 0
+            for u in range(n_views):
+                share = np.float32(u == v) if weights[i, v, 0] > 0 else shares[i, u]
+                for slot in range(indices.shape[2] if share else 0):
+                    Z[i, v, indices[i, u, slot]] += share * weights[i, u, slot]
 
 
 @kernel
@@ -105,7 +110,7 @@ def update_S(
 def update_Z(
     W: np.ndarray,
     S: np.ndarray,
-    G: np.ndarray,
+    G: tuple,
     kappa_O: tuple,
     target: np.ndarray,
     alpha: np.ndarray,
@@ -121,48 +126,49 @@ def update_Z(
     d = alpha_v W_v + kappa O_v + rho / 2. `target` is J - Q / rho, and `kappa_O` holds the two
     factors of kappa O: (rows, views) and (views, m).
     """
-    (n_rows, n_views, m), (ties, present) = W.shape, kappa_O
+    (n_rows, n_views, m), (indices, weights), (ties, present) = W.shape, G, kappa_O
     a, d = np.empty(m, np.float32), np.empty(m, np.float32)
     for i in range(n_rows):
         for v in range(n_views):
             share, kappa = alpha[v], ties[i, v]
             for j in range(m):
                 weight = share * W[i, v, j]
-                a[j] = weight * S[i, j] + kappa * G[i, v, j] + _HALF * rho * target[i, v, j]
+                a[j] = weight * S[i, j] + _HALF * rho * target[i, v, j]
                 d[j] = weight + kappa * present[v, j] + _HALF * rho
+            for slot in range(indices.shape[2]):
+                a[indices[i, v, slot]] += kappa * weights[i, v, slot]
             solve_row(a, d, anchor_index[i], Z[i, v])
 
 
 @kernel
 def objective_terms(
-    W: np.ndarray, S: np.ndarray, Z: np.ndarray, G: np.ndarray, present: np.ndarray, out: np.ndarray
+    W: np.ndarray, S: np.ndarray, Z: np.ndarray, G: tuple, present: np.ndarray, out: np.ndarray
 ) -> None:
-    """Write to (3, rows, views): <W_v, (S - Z_v)^2>, <present_v, (Z_v - G_v)^2> and |Z_v|^2."""
-    n_rows, n_views, m = W.shape
+    """Write to (rows, views, 3): <W_v, (S - Z_v)^2>, <present_v, (Z_v - G_v)^2> and |Z_v|^2."""
+    (n_rows, n_views, m), (indices, weights) = W.shape, G
     for i in range(n_rows):
         for v in range(n_views):
             disagreement, misfit, squares = _ZERO, _ZERO, _ZERO
             for j in range(m):
                 z = Z[i, v, j]
                 disagreement += W[i, v, j] * (S[i, j] - z) * (S[i, j] - z)
-                misfit += present[v, j] * (z - G[i, v, j]) * (z - G[i, v, j])
+                misfit += present[v, j] * z * z
                 squares += z * z
-            out[0, i, v], out[1, i, v], out[2, i, v] = disagreement, misfit, squares
+            # (z - g)^2 = z^2 + g (g - 2 z), and G links only anchors that are present.
+            for slot in range(indices.shape[2]):
+                g, z = weights[i, v, slot], Z[i, v, indices[i, v, slot]]
+                misfit += g * (g - z - z)
+            out[i, v, 0], out[i, v, 1], out[i, v, 2] = disagreement, misfit, squares
 
 
 @kernel
-def _confidence(
-    indices: np.ndarray,
-    weights: np.ndarray,
-    near: int,
-    listers: tuple,
-    most: np.ndarray,
-    W: np.ndarray,
-) -> None:
-    (n_rows, n_views, m), (indptr, anchors) = W.shape, listers
+def _confidence(G: tuple, near: int, listers: tuple, most: np.ndarray, W: np.ndarray) -> None:
+    (n_rows, n_views, m), (indices, weights), (indptr, anchors) = W.shape, G, listers
     for i in range(n_rows):
         for v in range(n_views):
             row, scale = W[i, v], _ONE / (most[v] * most[v])
+            for j in range(m):
+                row[j] = 0
             for slot in range(near):
                 if weights[i, v, slot] > 0:
                     listed = v * m + indices[i, v, slot]
@@ -170,11 +176,3 @@ def _confidence(
                         row[np.uint32(anchors[np.uint32(at)])] += _ONE
             for j in range(m):
                 row[j] = row[j] * row[j] * scale + CONFIDENCE_FLOOR
-
-
-@kernel
-def _scatter(indices: np.ndarray, weights: np.ndarray, dense: np.ndarray) -> None:
-    for i in range(len(dense)):
-        for v in range(dense.shape[1]):
-            for slot in range(indices.shape[2]):
-                dense[i, v, indices[i, v, slot]] += weights[i, v, slot]
