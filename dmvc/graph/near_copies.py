@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dmvc.compiled import kernel
 from dmvc.graph.anchors import Anchors
 from dmvc.graph.similarity import FLOOR, cosines
 from dmvc.runtime.serialization import stored_as
@@ -51,10 +52,12 @@ class NearCopies:
         """
         suspect, limits = np.ones(len(mask), bool), np.log(_COPY * self.usual + np.float32(FLOOR))
         for distance, has, limit in zip(distances, mask.T, limits, strict=True):
-            suspect[has] &= np.count_nonzero(distance < limit, axis=1) > (anchor_index[has] >= 0)
-        rows = np.flatnonzero(suspect)
+            _count_below(distance, limit, counts := np.empty(len(distance), np.int32))
+            suspect[has] &= counts > (anchor_index[has] >= 0)
+        if not len(rows := np.flatnonzero(suspect)):
+            return rows, rows
         far = np.full((len(rows), present.shape[1]), -1, np.float32)
-        for v, has in enumerate(mask.T if len(rows) else ()):
+        for v, has in enumerate(mask.T):
             own = np.abs(np.exp(distances[v][suspect[has]]) - np.float32(FLOOR)) / self.usual[v]
             far[has[rows]] = np.maximum(far[has[rows]], np.where(present[v] > 0, own, -1))
         far[far < 0] = np.inf
@@ -64,3 +67,12 @@ class NearCopies:
         apart = (close.sum(axis=1) <= self.most) & (_GAP * last < following) & (following < _NEXT)
         found, anchors = np.nonzero(close & apart[:, None])
         return rows[found], anchors
+
+
+@kernel
+def _count_below(distance: np.ndarray, limit: np.float32, counts: np.ndarray) -> None:
+    for i in range(len(distance)):
+        count = np.float32(0)
+        for j in range(distance.shape[1]):
+            count += np.float32(distance[i, j] < limit)
+        counts[i] = count

@@ -68,22 +68,29 @@ def weighted_lists(
     if binary:
         shares[best[:, :-1] > ABSENT] = 1
     for count in () if binary else counts:
-        shares[:, :count] += excess_shares(best[:, : count + 1]) / 2
+        add_excess(best, count, shares)
     parts = (each.reshape(n_views, n, slots).swapaxes(0, 1) for each in (where[:, :-1], shares))
     return NeighbourLists(*parts)
 
 
-def excess_shares(best: np.ndarray) -> np.ndarray:
-    """Share out a weight of 1 by each score's excess over the last one, which gets none.
+@kernel
+def add_excess(best: np.ndarray, k: int, shares: np.ndarray) -> None:
+    """Share out a weight of one half among each row's k best, by their excess over the next one.
 
-    `best` is (rows, k + 1), as `largest` returns it, and the result (rows, k). Where all scores
-    are equal, so are the shares.
+    `best` is (rows, k + 1 or more), as `largest` returns it. In a row with fewer scores the last
+    one stands in for the next. Where all scores are equal, so are the shares.
     """
-    found = (best > ABSENT).sum(axis=1, keepdims=True)
-    kept = np.arange(best.shape[1] - 1) < found - (found > 1)
-    excess = kept * (best[:, :-1] - np.take_along_axis(best, found - 1, axis=1))
-    excess = np.where(excess.any(axis=1, keepdims=True), excess, kept)
-    return excess / np.maximum(excess.sum(axis=1, keepdims=True), np.float32(1e-30))
+    half = np.float32(0.5)
+    for i in range(len(best)):
+        last = k
+        while last >= 0 and best[i, last] <= ABSENT:
+            last -= 1
+        kept, total = last + (last == 0), np.float32(0)
+        for slot in range(kept):
+            total += best[i, slot] - best[i, last]
+        for slot in range(kept):
+            excess = best[i, slot] - best[i, last]
+            shares[i, slot] += half * excess / total if total > 0 else half / np.float32(kept)
 
 
 def kth_cosine(

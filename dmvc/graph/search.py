@@ -72,19 +72,23 @@ class NeighbourSearch:
             return anchor_index
         return np.append(self.numbers, np.int32(-1))[anchor_index]
 
-    def find(self, prepared: PreparedViews, anchor_index: np.ndarray) -> NeighbourLists:
+    def find(
+        self, prepared: PreparedViews, anchor_index: np.ndarray, tile_rows: int = TILE_ROWS
+    ) -> NeighbourLists:
         """Return the neighbours of rows, given the anchor that each is, or -1."""
         lists = NeighbourLists.empty(len(prepared), len(prepared.views), self.slots)
         fill = self._heat if self.kind == "heat" else self._fused
-        for start in range(0, len(prepared), TILE_ROWS):
-            tile = slice(start, start + TILE_ROWS)
+        for start in range(0, len(prepared), tile_rows):
+            tile = slice(start, start + tile_rows)
             fill(prepared, tile, anchor_index[tile], lists[tile])
         return lists if self.numbers is None else lists.renumbered(self.numbers)
 
-    def find_new(self, prepared: PreparedViews) -> tuple[NeighbourLists, np.ndarray]:
+    def find_new(
+        self, prepared: PreparedViews, tile_rows: int = TILE_ROWS
+    ) -> tuple[NeighbourLists, np.ndarray]:
         """Return the neighbours of any rows, and the anchor that each is a copy of, or -1."""
         anchor_index = self.anchors.index_of(prepared.hashes)
-        return self.find(prepared, anchor_index), self.renumbered(anchor_index)
+        return self.find(prepared, anchor_index, tile_rows), self.renumbered(anchor_index)
 
     def _fused(
         self, prepared: PreparedViews, tile: slice, anchor_index: np.ndarray, out: NeighbourLists

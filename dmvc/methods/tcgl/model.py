@@ -10,6 +10,7 @@ from dmvc.data.views import stack_rows
 from dmvc.graph.lists import NeighbourLists
 from dmvc.graph.search import NeighbourSearch
 from dmvc.methods.tcgl.iteration import TILE_CELLS, Problem, State, Step, iterate_rows
+from dmvc.methods.tcgl.settings import search_rows
 from dmvc.partition.assignment import Labelling, assign
 from dmvc.partition.spectral import Embedding
 from dmvc.preprocessing.prepared import PreparedViews
@@ -54,7 +55,7 @@ class TCGLModel:
 
     def label(self, samples: PreparedViews) -> Labelling:
         """Give samples the rows of S that they would have had in the fit, and label those."""
-        G, anchor_index = self.search.find_new(samples)
+        G, anchor_index = self.search.find_new(samples, search_rows(len(self.search.anchors)))
         at_once, parts = max(8 * TILE_CELLS // self.problem.present.size, 16), []
         for start in range(0, len(samples), at_once):
             rows = slice(start, start + at_once)

@@ -53,6 +53,15 @@ class Settings:
         return k, max(wide if self.wide is None else self.wide, k)
 
 
+def search_rows(m: int) -> int:
+    """Return how many rows to compare with m anchors at once.
+
+    With few anchors, a small tile spends much of its time between the kernels. A larger one needs
+    no more memory than its rows of the tensor will.
+    """
+    return TILE_ROWS * min(max(1024 // m, 1), 4)
+
+
 def needs(shape: Shape, settings: Settings) -> Needs:
     """Predict the bytes that a run takes."""
     n, m, V, c = shape.n, shape.m, shape.n_views, shape.n_clusters

@@ -16,7 +16,7 @@ from dmvc.graph.sample import FitSample
 from dmvc.graph.search import NeighbourSearch
 from dmvc.methods.tcgl.iteration import Problem
 from dmvc.methods.tcgl.ordering import ward_order
-from dmvc.methods.tcgl.settings import Settings
+from dmvc.methods.tcgl.settings import Settings, search_rows
 from dmvc.methods.tcgl.tsvd import add_gram, add_transform, typical_singular_value
 from dmvc.methods.tcgl.updates import SharedNeighbours, start_Z
 from dmvc.partition.assignment import assign
@@ -101,7 +101,7 @@ def _graphs(
     subsample_index: np.ndarray,
 ) -> tuple[dict[str, Matrix], PartialSums]:
     preprocessing, search, square = shared
-    G = search.find(preprocessing.apply(raw), anchor_index)
+    G = search.find(preprocessing.apply(raw), anchor_index, search_rows(len(search.anchors)))
     S = G.mean(len(search.anchors), preprocessing.view_weights)
     scaling = (subsample_index >= 0) & (subsample_index < _SCALING_ROWS)
     kept = {"anchors": [G[anchor_index >= 0]], "scaling": [G[scaling]]}
