@@ -74,13 +74,14 @@ def view_reliability(
 
 def _copies(K: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Return a group per view, which it shares with the views that repeat it."""
-    n_views, n, _ = K.shape
-    flat = K.copy()
-    flat[:, range(n), range(n)] = 0
-    flat = flat.reshape(n_views, -1)
+    present, itself = mask.astype(np.float32), np.arange(len(mask))
+    # A row is no pair with itself. The diagonals are set aside, since a copy of K is slow.
+    diagonals, K[:, itself, itself] = K[:, itself, itself], 0
+    flat = K.reshape(len(K), -1)
     # squares[u, v] sums K_u^2 over the pairs that v has too.
-    squares = (flat * flat) @ (mask.T[:, :, None] & mask.T[:, None]).reshape(n_views, -1).T
+    squares = np.stack([((each * each) @ present * present).sum(axis=0) for each in K])
     correlation = flat @ flat.T / np.sqrt(np.maximum(squares * squares.T, 1e-30))
+    K[:, itself, itself] = diagonals
     alike, copies = correlation > _COPY_CORRELATION, np.zeros(correlation.shape, bool)
     # One test per view, against the first that is like it, keeps this linear in the views.
     for v, u in enumerate(alike.argmax(axis=1)):

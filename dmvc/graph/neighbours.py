@@ -18,7 +18,13 @@ def largest(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
     Earlier columns win ties. A row with too few scores above `ABSENT` is filled up with that.
     """
-    best = np.full((len(scores), count), ABSENT)
+    best, groups = np.full((len(scores), count), ABSENT), 4 * count
+    if count > _RUN and scores.shape[1] >= groups:
+        # Entering a long list is slow. The count-th best of some groups' best bars most scores.
+        whole = scores[:, : scores.shape[1] // groups * groups]
+        tops = whole.reshape(len(scores), whole.shape[1] // groups, groups).max(axis=1)
+        bar = np.partition(tops, -count)[:, -count, None]
+        np.maximum(best, np.nextafter(bar, -np.inf), out=best)
     where = np.zeros(best.shape, np.int32)
     keep_largest(scores, np.arange(len(scores), dtype=np.int32), 0, best, where)
     return best, where

@@ -109,7 +109,7 @@ def _evidence(view: View, size: int, name: str) -> _Evidence:
     # Made sparse, dense rows take several times their size. So they are fewer, and go by pieces.
     room = _PROBED_BYTES if is_sparse(view) else _PROBED_BYTES // 4
     count = min(n, _PROBED_ROWS, max(room // row_bytes(view), 50))
-    pieces = np.array_split(np.arange(count), max(min(count, 8), 1))
+    pieces = np.array_split(np.arange(count), 1 + min(8 * count * row_bytes(view) // room, 7))
     rows = sparse.vstack([sparse.csr_array(rows_of(view, at)) for at in pieces], "csr", np.float64)
     rows.data[np.isnan(rows.data)] = 0
     rows.eliminate_zeros()

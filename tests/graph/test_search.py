@@ -11,7 +11,7 @@ import dmvc
 from dmvc.graph import index
 from dmvc.graph.cells import Cells, Space
 from dmvc.graph.codes import Coder, standardise_products
-from dmvc.graph.neighbours import ABSENT, keep_largest
+from dmvc.graph.neighbours import ABSENT, keep_largest, largest, weighted_lists
 from tests.tcgl.planted import blobs
 
 
@@ -34,6 +34,35 @@ def test_merging_scores_piece_by_piece_gives_the_largest_with_earlier_ties(seed)
     for start, stop in itertools.pairwise(edges):
         keep_largest(scores[:, start:stop].copy(), rows, start, best, where)
     assert_array_equal(where[rows], np.argsort(-scores, axis=1, kind="stable")[:, :count])
+
+
+@pytest.mark.parametrize("levels", [1, 30, 10**6])
+@pytest.mark.parametrize(("m", "count"), [(50, 7), (67, 17), (68, 17), (500, 21), (500, 61)])
+def test_long_and_short_lists_hold_the_largest_scores_that_are_not_absent(m, count, levels):
+    random = np.random.default_rng(m)
+    scores = random.integers(levels, size=(12, m)).astype(np.float32) - levels // 2
+    scores[random.random(scores.shape) < np.linspace(0, 1, 12)[:, None]] = ABSENT
+    scores[1].sort()
+    order = np.argsort(-scores, axis=1, kind="stable")[:, :count]
+    best, where = largest(scores, count)
+    assert_array_equal(best, np.take_along_axis(scores, order, axis=1))
+    assert_array_equal(where, order * (best > ABSENT))
+
+
+@pytest.mark.parametrize(
+    ("best", "weights"),
+    [
+        ([7, 5, 4, 3], [3 / 8 + 2 / 7, 1 / 8 + 1 / 7, 1 / 14]),
+        ([2, 2, 2, 2], [5 / 12, 5 / 12, 1 / 6]),
+        ([7, 5, 4, ABSENT], [3 / 4, 1 / 4, 0]),
+        ([7, 5, ABSENT, ABSENT], [1, 0, 0]),
+        ([7, ABSENT, ABSENT, ABSENT], [1, 0, 0]),
+        ([ABSENT] * 4, [0, 0, 0]),
+    ],
+)
+def test_near_and_wide_neighbours_each_share_half_of_the_weight_by_their_excess(best, weights):
+    lists = weighted_lists(np.float32([best]), np.int32([range(4)]), 1, (2, 3))
+    assert_allclose(lists.weights[0, 0], weights, atol=1e-6)
 
 
 def test_the_scores_of_codes_are_the_standardised_log_distances(prepared):
