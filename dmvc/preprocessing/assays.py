@@ -70,8 +70,12 @@ def resolve_assays(
     """
     if "auto" not in kinds:
         return list(kinds)
-    found = [_evidence(*each) for each in zip(views, sizes, names, strict=True)]
-    are_cells = any(kind in ASSAYS for kind in kinds) or any(map(_of_cells, found))
+    told, named = any(kind in ASSAYS for kind in kinds), [_named(name) for name in names]
+    large = (sizes >= _FEWEST_CELLS) & [view.shape[1] > _FEWEST_FEATURES for view in views]
+    if not (told or any(named) or large.any()):
+        return list(kinds)
+    found = [_evidence(*each) for each in zip(views, sizes, named, strict=True)]
+    are_cells = told or any(map(_of_cells, found))
     return [
         _assay(each) if are_cells and kind == "auto" else kind
         for each, kind in zip(found, kinds, strict=True)
@@ -102,9 +106,13 @@ def _assay(view: _Evidence) -> str:
     return "scaled" if view.is_large else "auto"
 
 
-def _evidence(view: View, size: int, name: str) -> _Evidence:
+def _named(name: str) -> str | None:
     words = re.findall("[a-z]+", name.lower())
     named = [kind for kind, known in _NAMES.items() if any(re.fullmatch(known, w) for w in words)]
+    return named[0] if len(named) == 1 or named == ["adt", "protein"] else None
+
+
+def _evidence(view: View, size: int, named: str | None) -> _Evidence:
     n, width = view.shape
     # Made sparse, dense rows take several times their size. So they are fewer, and go by pieces.
     room = _PROBED_BYTES if is_sparse(view) else _PROBED_BYTES // 4
@@ -113,12 +121,12 @@ def _evidence(view: View, size: int, name: str) -> _Evidence:
     rows = sparse.vstack([sparse.csr_array(rows_of(view, at)) for at in pieces], "csr", np.float64)
     rows.data[np.isnan(rows.data)] = 0
     rows.eliminate_zeros()
-    is_signed, is_whole = bool((rows.data < 0).any()), bool((rows.data % 1 == 0).all())
+    is_signed, is_whole = bool((rows.data < 0).any()), bool((rows.data == rows.data.round()).all())
     zero_share, counts = 1 - rows.nnz / max(count * width, 1), np.zeros(0)
     if zero_share > 0.5:
         counts = rows.data if is_whole else _counts_behind(rows)
     return _Evidence(
-        named=named[0] if len(named) == 1 or named == ["adt", "protein"] else None,
+        named=named,
         width=width,
         has_many_rows=size >= _FEWEST_CELLS,
         zero_share=zero_share,
