@@ -49,7 +49,7 @@ def embed(S, columns, c):
     return unit(U[:, : 2 * c + 2] * ratios ** (np.log(3) / -np.log(ratios[c])))
 
 
-def solve(views, columns, length, trust, p):
+def solve(views, columns, length, trust, p, most_penalty):
     """Return S, F, the view weights and each iteration's objective and residual."""
     c, m, V = p["n_clusters"], len(columns), len(views)
     K = np.stack([similarity(view, columns) for view in views])
@@ -93,5 +93,5 @@ def solve(views, columns, length, trust, p):
         history.append((objective, np.linalg.norm(padded(Z) - J)))
         F = embed(S, columns, c)
         alpha = trust * has.sum(axis=1) / ((W * (S - Z) ** 2).sum(axis=2) * has).sum(axis=1)
-        alpha, rho = alpha / alpha.sum(), rho * p["penalty_growth"]
+        alpha, rho = alpha / alpha.sum(), min(rho * p["penalty_growth"], most_penalty)
     return S[:, np.argsort(columns)], F, alpha, np.array(history)

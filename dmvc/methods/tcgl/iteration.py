@@ -1,4 +1,4 @@
-"""One iteration of TCGL on a block of rows: its J, Q, S and Z updates, in that order."""
+"""One iteration of TCGL on a block of rows: its S, J, Q and Z updates, in that order."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,7 @@ from dmvc.methods.tcgl.tsvd import (
     update_Q,
 )
 from dmvc.methods.tcgl.updates import (
+    Lists,
     SharedNeighbours,
     objective_terms,
     squared_distances,
@@ -52,7 +53,7 @@ class Problem:
         return G.mean(self.present.shape[1], self.view_weights)
 
 
-@stored_as("alpha rho embedding filters final")
+@stored_as("alpha rho embedding filters final growth")
 @dataclass(frozen=True)
 class Step:
     """What the driver hands to one iteration."""
@@ -65,6 +66,8 @@ class Step:
     filters: np.ndarray | None
     #: Whether it ends after its S update, since no later S would use its Z.
     final: bool
+    #: rho over the last rho, which is mu until rho reaches its cap. None stands for mu.
+    growth: float | None = None
 
 
 @dataclass(frozen=True)
@@ -98,12 +101,14 @@ def iterate_rows(
     shares = (shares / shares.sum(axis=1, keepdims=True).clip(1e-30)).astype(np.float32)
 
     size = ROWS_AT_ONCE * max(TILE_CELLS // (ROWS_AT_ONCE * V * m), 1)
-    shapes = [(V, m), (m,), (m,), (V, length), (2, V, slices), (2, V, slices)]
-    scratch = [np.zeros((min(size, n), *shape), np.float32) for shape in shapes]
+    planes = (2, V, slices)
+    shapes = {"W": (V, m), "E": (m,), "S": (m,), "Z": (V, length), "J": planes, "Q": planes}
+    # Tiles share these. J holds FFT(J), and Q holds FFT(Q / rho), which stays 0 without filters.
+    scratch = [np.zeros((min(size, n), *shape), np.float32) for shape in shapes.values()]
     for start in range(0, n, size):
         rows = slice(start, start + size)
         W, E, S, Z, J, Q = (each[: n - start] for each in scratch)
-        G = (lists.indices[rows], lists.weights[rows])
+        G: Lists = (lists.indices[rows], lists.weights[rows])
         if last.Z is None:
             start_Z(G, shares[rows], Z)
         else:
@@ -112,14 +117,14 @@ def iterate_rows(
         squared_distances(F[rows], F_anchors, E)
         update_S(W, Z, E, alpha, lambda1, lambda2, anchor_index[rows], S)
         if not step.final:
-            target = Z
+            target, Z, T = Z, new_Z[rows], new_T[rows]
             if last.T is not None and step.filters is not None:
                 update_J(last.T[rows], step.filters, J)
-                update_Q(last.T[rows], J, problem.mu, Q)
+                update_Q(last.T[rows], J, step.growth or problem.mu, Q)
                 target = inverse_of_difference(J, Q, length)
             kappa_O = (ties[rows], problem.present)
-            update_Z(W, S, G, kappa_O, target, alpha, rho, anchor_index[rows], Z := new_Z[rows])
-            add_transform(Z, Q, T := new_T[rows])
+            update_Z(W, S, G, kappa_O, target, alpha, rho, anchor_index[rows], Z)
+            add_transform(Z, Q, T)
             add_gram(T, T, gram)
             if step.filters is not None:
                 add_gram(Q, T, cross)

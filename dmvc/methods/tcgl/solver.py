@@ -48,7 +48,8 @@ class Iterate:
     def next_step(self, final: bool) -> Step:
         """Return what the next iteration is handed."""
         filters = None if final else self.filters
-        return Step(self.alpha, self.rho, self.spectrum.embedding, filters, final)
+        growth = self.rho / self.record.get("penalty", self.rho)
+        return Step(self.alpha, self.rho, self.spectrum.embedding, filters, final, growth)
 
 
 class Solver:

@@ -7,7 +7,7 @@ Here m is the length of the FFT, which may add zero columns to the graphs.
 
 Arrays called planes hold complex numbers with the real and imaginary parts apart and the slices
 last, so that loops over slices vectorise: (rows, 2, V, slices) for rows of a transformed tensor,
-and (2, V, V, slices) for a matrix per slice. The FFT itself takes and gives pairs of the two parts.
+and (2, V, V, slices) for a matrix per slice. In the FFT's own arrays the parts alternate, as pairs.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ ROWS_AT_ONCE = 4
 
 
 def add_transform(X: np.ndarray, Y: np.ndarray, out: np.ndarray) -> None:
-    """Write FFT(X) + Y, for a (rows, V, m) tensor X and planes Y and `out`."""
+    """Write FFT(X) + Y, for a float32 (rows, V, m) tensor X and planes Y and `out`."""
     _add_pairs(fft.rfft(X).view(np.float32), Y, out)
 
 
@@ -66,9 +66,12 @@ def update_J(T: np.ndarray, filters: np.ndarray, J: np.ndarray) -> None:
 
 
 @kernel
-def update_Q(T: np.ndarray, J: np.ndarray, mu: float, Q: np.ndarray) -> None:
-    """Write the next FFT(Q / rho), after Q <- Q + rho (Z - J) and rho <- mu rho: (T - J) / mu."""
-    decay = np.float32(1 / mu)
+def update_Q(T: np.ndarray, J: np.ndarray, growth: float, Q: np.ndarray) -> None:
+    """Write the next FFT(Q / rho), which is (T - J) / growth.
+
+    That follows from Q <- Q + rho (Z - J) and rho <- growth rho.
+    """
+    decay = np.float32(1 / growth)
     for at in range(T.size):
         Q.flat[at] = (T.flat[at] - J.flat[at]) * decay
 

@@ -1,8 +1,7 @@
 """The S and Z updates of TCGL, and its objective. Each needs one row at a time.
 
 Tensors are float32 (rows, views, columns), and S is (rows, m). Z and J may have zero columns
-after the first m, which pad the FFT. G stays sparse, as the indices and weights of its lists.
-Products are entrywise.
+after the first m, which pad the FFT. G stays sparse. Products are entrywise.
 """
 
 from dataclasses import dataclass
@@ -18,6 +17,8 @@ from dmvc.runtime.serialization import stored_as
 #: The least confidence in a pair. Without it, pairs that share no neighbour would be free.
 CONFIDENCE_FLOOR = np.float32(0.5)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+#: The `indices` and `weights` of the `NeighbourLists` G, as kernels take them.
+Lists = tuple[np.ndarray, np.ndarray]
 
 
 @stored_as("listers most near")
@@ -44,14 +45,17 @@ class SharedNeighbours:
         most = np.maximum((G.weights > 0).sum(axis=2).max(axis=0), 1)
         return cls(listers.astype(bool), most.astype(np.float32), near)
 
-    def confidence(self, G: tuple, W: np.ndarray) -> None:
+    def confidence(self, G: Lists, W: np.ndarray) -> None:
         """Write W = H^2 + 0.5, where H is the share of near neighbours that a pair shares."""
         _confidence(G, self.near, (self.listers.indptr, self.listers.indices), self.most, W)
 
 
 @kernel
-def start_Z(G: tuple, shares: np.ndarray, Z: np.ndarray) -> None:
-    """Write Z_v = G_v, and sum_u shares_u G_u in rows that lack v. `shares` is (rows, views)."""
+def start_Z(G: Lists, shares: np.ndarray, Z: np.ndarray) -> None:
+    """Write Z_v = G_v, and sum_u shares_u G_u in the rows that lack v.
+
+    `shares` is (rows, views): the weights of the views that a row has, scaled to sum 1.
+    """
     (indices, weights), (n_rows, n_views, length) = G, Z.shape
     for i in range(n_rows):
         for v in range(n_views):
@@ -110,7 +114,7 @@ def update_S(
 def update_Z(
     W: np.ndarray,
     S: np.ndarray,
-    G: tuple,
+    G: Lists,
     kappa_O: tuple,
     target: np.ndarray,
     alpha: np.ndarray,
@@ -142,7 +146,7 @@ def update_Z(
 
 @kernel
 def objective_terms(
-    W: np.ndarray, S: np.ndarray, Z: np.ndarray, G: tuple, present: np.ndarray, out: np.ndarray
+    W: np.ndarray, S: np.ndarray, Z: np.ndarray, G: Lists, present: np.ndarray, out: np.ndarray
 ) -> None:
     """Write to (rows, views, 3): <W_v, (S - Z_v)^2>, <present_v, (Z_v - G_v)^2> and |Z_v|^2."""
     (n_rows, n_views, m), (indices, weights) = W.shape, G
@@ -162,7 +166,7 @@ def objective_terms(
 
 
 @kernel
-def _confidence(G: tuple, near: int, listers: tuple, most: np.ndarray, W: np.ndarray) -> None:
+def _confidence(G: Lists, near: int, listers: tuple, most: np.ndarray, W: np.ndarray) -> None:
     (n_rows, n_views, m), (indices, weights), (indptr, anchors) = W.shape, G, listers
     for i in range(n_rows):
         for v in range(n_views):
