@@ -75,7 +75,7 @@ def view_reliability(
 def _copies(K: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Return a group per view, which it shares with the views that repeat it."""
     present, itself = mask.astype(np.float32), np.arange(len(mask))
-    # A row is no pair with itself. The diagonals are set aside, since a copy of K is slow.
+    # A row is no pair with itself. Copying K is slow, so its diagonals are set aside for a while.
     diagonals, K[:, itself, itself] = K[:, itself, itself], 0
     flat = K.reshape(len(K), -1)
     # squares[u, v] sums K_u^2 over the pairs that v has too.

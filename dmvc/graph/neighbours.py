@@ -20,10 +20,11 @@ def largest(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """
     best, groups = np.full((len(scores), count), ABSENT), 4 * count
     if count > _RUN and scores.shape[1] >= groups:
-        # Entering a long list is slow. The count-th best of some groups' best bars most scores.
+        # Entering a long list is slow, so it starts full of a bar that few scores pass. At least
+        # `count` groups of columns have a score above the bar, and those push it all out.
         whole = scores[:, : scores.shape[1] // groups * groups]
         tops = whole.reshape(len(scores), whole.shape[1] // groups, groups).max(axis=1)
-        bar = np.partition(tops, -count)[:, -count, None]
+        bar = np.partition(np.fmax(tops, ABSENT), -count)[:, -count, None]
         np.maximum(best, np.nextafter(bar, -np.inf), out=best)
     where = np.zeros(best.shape, np.int32)
     keep_largest(scores, np.arange(len(scores), dtype=np.int32), 0, best, where)
@@ -81,7 +82,7 @@ def weighted_lists(
 
 @kernel
 def add_excess(best: np.ndarray, k: int, shares: np.ndarray) -> None:
-    """Share out a weight of one half among each row's k best, by their excess over the next one.
+    """Add one half to each row of `shares`, split among its k best by excess over the next.
 
     `best` is (rows, k + 1 or more), as `largest` returns it. In a row with fewer scores the last
     one stands in for the next. Where all scores are equal, so are the shares.

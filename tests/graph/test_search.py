@@ -36,15 +36,16 @@ def test_merging_scores_piece_by_piece_gives_the_largest_with_earlier_ties(seed)
     assert_array_equal(where[rows], np.argsort(-scores, axis=1, kind="stable")[:, :count])
 
 
+@pytest.mark.parametrize("gap", [ABSENT, np.nan])
 @pytest.mark.parametrize("levels", [1, 30, 10**6])
 @pytest.mark.parametrize(("m", "count"), [(50, 7), (67, 17), (68, 17), (500, 21), (500, 61)])
-def test_long_and_short_lists_hold_the_largest_scores_that_are_not_absent(m, count, levels):
+def test_long_and_short_lists_hold_the_largest_scores_that_are_not_absent(m, count, levels, gap):
     random = np.random.default_rng(m)
     scores = random.integers(levels, size=(12, m)).astype(np.float32) - levels // 2
     scores[random.random(scores.shape) < np.linspace(0, 1, 12)[:, None]] = ABSENT
     scores[1].sort()
     order = np.argsort(-scores, axis=1, kind="stable")[:, :count]
-    best, where = largest(scores, count)
+    best, where = largest(np.where(scores == ABSENT, np.float32(gap), scores), count)
     assert_array_equal(best, np.take_along_axis(scores, order, axis=1))
     assert_array_equal(where, order * (best > ABSENT))
 

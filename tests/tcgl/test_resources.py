@@ -53,8 +53,13 @@ def peak_bytes(model, views):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "parameters"),
-    [(900, {}), (900, {"max_iter": 5, "tol": 0}), (4500, {"n_anchors": 200})],
-    ids=["all", "more iterations", "anchors"],
+    [
+        (900, {}),
+        (900, {"max_iter": 5, "tol": 0}),
+        (4500, {"n_anchors": 200}),
+        (1500, {"n_anchors": 48}),
+    ],
+    ids=["all", "more iterations", "anchors", "few anchors"],
 )
 def test_a_fit_in_memory_stays_within_its_plan(n, parameters):
     views, _ = blobs((n // 3,) * 3, rate=0.3)

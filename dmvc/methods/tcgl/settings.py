@@ -56,8 +56,8 @@ class Settings:
 def search_rows(m: int) -> int:
     """Return how many rows to compare with m anchors at once.
 
-    With few anchors, a small tile spends much of its time between the kernels. A larger one needs
-    no more memory than its rows of the tensor will.
+    With few anchors, a small tile spends much of its time between the kernels. A larger one is
+    still part of one block, and fits in the bytes that `needs` gives each of the block's rows.
     """
     return TILE_ROWS * min(max(1024 // m, 1), 4)
 
