@@ -70,10 +70,14 @@ class NeighbourLists:
         total.sum_duplicates()
         return total
 
+    def view_shares(self, view_weights: np.ndarray) -> np.ndarray:
+        """Return, as (rows, views), the weights of the views that a row has, scaled to sum 1."""
+        shares = self.observed * view_weights
+        return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-30)
+
     def mean(self, m: int, view_weights: np.ndarray) -> sparse.csr_array:
         """Return each row's weighted mean of G_v over the views that it has, rows x m."""
-        shares = self.observed * view_weights.astype(np.float64)
-        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-30)
+        shares = self.view_shares(view_weights.astype(np.float64))
         total = NeighbourLists(self.indices, shares[:, :, None] * self.weights).total(m)
         return total.astype(np.float32)
 

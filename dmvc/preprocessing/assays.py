@@ -36,15 +36,12 @@ class _Evidence:
     named: str | None
     width: int
     has_many_rows: bool
+    is_large: bool
     zero_share: float
     is_signed: bool
     is_whole: bool
     largest: float
     has_abundant_features: bool
-
-    @property
-    def is_large(self) -> bool:
-        return self.has_many_rows and self.width > _FEWEST_FEATURES
 
     @property
     def is_sparse(self) -> bool:
@@ -71,8 +68,7 @@ def resolve_assays(
     if "auto" not in kinds:
         return list(kinds)
     told, named = any(kind in ASSAYS for kind in kinds), [_named(name) for name in names]
-    large = (sizes >= _FEWEST_CELLS) & [view.shape[1] > _FEWEST_FEATURES for view in views]
-    if not (told or any(named) or large.any()):
+    if not (told or any(named) or any(map(_is_large, views, sizes))):
         return list(kinds)
     found = [_evidence(*each) for each in zip(views, sizes, named, strict=True)]
     are_cells = told or any(map(_of_cells, found))
@@ -112,6 +108,10 @@ def _named(name: str) -> str | None:
     return named[0] if len(named) == 1 or named == ["adt", "protein"] else None
 
 
+def _is_large(view: View, size: int) -> bool:
+    return size >= _FEWEST_CELLS and view.shape[1] > _FEWEST_FEATURES
+
+
 def _evidence(view: View, size: int, named: str | None) -> _Evidence:
     n, width = view.shape
     # Made sparse, dense rows take several times their size. So they are fewer, and go by pieces.
@@ -129,6 +129,7 @@ def _evidence(view: View, size: int, named: str | None) -> _Evidence:
         named=named,
         width=width,
         has_many_rows=size >= _FEWEST_CELLS,
+        is_large=_is_large(view, size),
         zero_share=zero_share,
         is_signed=is_signed,
         is_whole=is_whole,

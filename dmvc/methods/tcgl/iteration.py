@@ -97,8 +97,6 @@ def iterate_rows(
     # The Gram matrices are float64, so that their sums do not depend on the blocks.
     gram, cross = np.zeros((2, V, V, slices)), np.zeros((2, V, V, slices), np.float32)
     terms, consensus = np.empty((n, V, 3), np.float32), np.empty((2, n), np.float32)
-    shares = observed * problem.view_weights
-    shares = (shares / shares.sum(axis=1, keepdims=True).clip(1e-30)).astype(np.float32)
 
     size = ROWS_AT_ONCE * max(TILE_CELLS // (ROWS_AT_ONCE * V * m), 1)
     planes = (2, V, slices)
@@ -110,7 +108,7 @@ def iterate_rows(
         W, E, S, Z, J, Q = (each[: n - start] for each in scratch)
         G: Lists = (lists.indices[rows], lists.weights[rows])
         if last.Z is None:
-            start_Z(G, shares[rows], Z)
+            start_Z(G, lists[rows].view_shares(problem.view_weights).astype(np.float32), Z)
         else:
             Z = last.Z[rows]
         problem.shared_neighbours.confidence(G, W)
