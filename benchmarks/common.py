@@ -112,3 +112,25 @@ def planted_store(
     random = np.random.default_rng(seed)
     dmvc.convert(planted(random.integers(n_clusters, size=n_samples), apart, random, seed), path)
     return path
+
+
+def topics(n_samples: int, seed: int = 0, part: int = 0) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return wide embeddings of 200 clusters in 20 families, and each sample's cluster.
+
+    The views have 768 and 384 columns, in unit rows of float32. Cluster k is of family k // 10.
+    Each `part` has other samples of the same clusters.
+    """
+    world = np.random.default_rng(seed)
+    centres = world.normal(0, 1, (20, 48)).repeat(10, axis=0) + world.normal(0, 0.7, (200, 48))
+    maps = [world.standard_normal((48, width), np.float32) for width in (768, 384)]
+    random = np.random.default_rng([seed, part + 1])
+    classes = random.integers(200, size=n_samples)
+    items = (centres[classes] + random.normal(0, 0.8, (n_samples, 48))).astype(np.float32)
+    views = []
+    for mapping in maps:
+        view = random.standard_normal((n_samples, mapping.shape[1]), np.float32)
+        view *= 6
+        view += items @ mapping
+        view /= np.sqrt(np.einsum("ij,ij->i", view, view))[:, None]
+        views.append(view)
+    return views, classes
