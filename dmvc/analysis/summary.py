@@ -10,7 +10,8 @@ from dmvc.data.views import Matrix, View, is_sparse, iter_pieces, row_bytes, tak
 from dmvc.errors import InputError
 from dmvc.preprocessing.assays import resolve_assays
 from dmvc.preprocessing.columns import varying_columns
-from dmvc.preprocessing.preparation import learn_preparation, looks_like_raw_counts
+from dmvc.preprocessing.kinds import looks_like_raw_counts
+from dmvc.preprocessing.learning import learn_preparation
 from dmvc.preprocessing.sample import feature_limits, preparations_for
 from dmvc.preprocessing.schema import Schema
 

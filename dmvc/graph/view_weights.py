@@ -15,7 +15,8 @@ from dmvc.errors import InputError
 from dmvc.graph.anchors import mutual_similarities
 from dmvc.graph.neighbours import ABSENT, TILE_ROWS, NeighbourLists, fused_neighbours, largest
 from dmvc.parameters import seed_of, whole
-from dmvc.preprocessing.preparation import CENTRED, damp
+from dmvc.preprocessing.kinds import CENTRED
+from dmvc.preprocessing.preparation import damp
 from dmvc.preprocessing.prepared import PreparedViews
 from dmvc.preprocessing.sizing import calibration_rows
 

@@ -21,7 +21,7 @@ from dmvc.errors import DataWarning
 from dmvc.graph.anchors import Anchors, cosines
 from dmvc.graph.neighbours import ABSENT, largest
 from dmvc.preprocessing.hashing import place_of
-from dmvc.preprocessing.preparation import CENTRED
+from dmvc.preprocessing.kinds import CENTRED
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing, RawRows
 from dmvc.preprocessing.scan import InputScan
 from dmvc.runtime.engine import Engine, PartialSums

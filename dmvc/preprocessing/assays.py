@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.data.views import View, is_sparse, row_bytes, rows_of
-from dmvc.preprocessing.preparation import ASSAYS
+from dmvc.preprocessing.kinds import ASSAYS
 
 _NAMES = {
     "rna": r"(s[cn]|m)?rna(seq)?|gex|genes?|transcriptome",

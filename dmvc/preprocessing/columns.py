@@ -79,6 +79,25 @@ def unit_of(sizes: np.ndarray) -> float:
     return step_of(sizes) or float(np.quantile(sizes, 0.05))
 
 
+def columns_at(rows: Matrix, columns: np.ndarray) -> Matrix:
+    """Return some ascending columns, without a copy if they are all."""
+    if len(columns) == rows.shape[1]:
+        return rows
+    return rows.take(columns, axis=1) if isinstance(rows, np.ndarray) else rows[:, columns]
+
+
+def with_fill(rows: Matrix, fill: np.ndarray) -> Matrix:
+    """Return a float64 copy with `fill` in the empty cells."""
+    if isinstance(rows, np.ndarray):
+        values = rows.astype(np.float64, order="C")
+        np.copyto(values, fill, where=np.isnan(values))
+        return values
+    values = rows.astype(np.float64)
+    empty = np.isnan(values.data)
+    values.data[empty] = fill[values.indices[empty]]
+    return values
+
+
 def _sizes(rows: Matrix) -> np.ndarray:
     cells = rows.ravel() if isinstance(rows, np.ndarray) else rows.sorted_indices().data
     sizes = np.abs(cells.astype(np.float64))

@@ -22,12 +22,8 @@ from dmvc.preprocessing.blocks import InputBlocks
 from dmvc.preprocessing.columns import varying_columns
 from dmvc.preprocessing.duplicates import near_duplicates, sign_sketch
 from dmvc.preprocessing.hashing import place_of, seeded_priority
-from dmvc.preprocessing.preparation import (
-    NARROWEST_EMBEDDING,
-    PREPARATIONS,
-    learn_preparation,
-    looks_like_raw_counts,
-)
+from dmvc.preprocessing.kinds import NARROWEST_EMBEDDING, PREPARATIONS, looks_like_raw_counts
+from dmvc.preprocessing.learning import learn_preparation
 from dmvc.preprocessing.prepared import (
     PreparedViews,
     Preprocessing,

@@ -26,7 +26,8 @@ from dmvc.data.views import (
 from dmvc.errors import DataWarning, InputError
 from dmvc.io.coerce import as_dataset
 from dmvc.io.names import spelled_as
-from dmvc.preprocessing.preparation import ASSAYS, Preparation
+from dmvc.preprocessing.kinds import ASSAYS
+from dmvc.preprocessing.preparation import Preparation
 from dmvc.runtime.serialization import stored_as
 
 #: Users drop the genes and peaks that hardly any of their cells have.

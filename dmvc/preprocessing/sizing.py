@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from dmvc.data.views import View, is_sparse, row_bytes
-from dmvc.preprocessing.preparation import CENTRED, EMBEDDINGS, REDUCED, WIDEST_CENTRED
+from dmvc.preprocessing.kinds import CENTRED, EMBEDDINGS, REDUCED, WIDEST_CENTRED
 from dmvc.preprocessing.reduction import N_COMPONENTS
 from dmvc.runtime.planning import Needs
 from dmvc.runtime.serialization import stored_as

@@ -6,7 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import dmvc
 from dmvc.preprocessing import sizing
-from dmvc.preprocessing.preparation import learn_preparation
+from dmvc.preprocessing.learning import learn_preparation
 from dmvc.preprocessing.reduction import principal_axes, shrinkage
 from tests.cells.planted import cells, neighbours, purity
 

@@ -7,7 +7,8 @@ from sklearn.decomposition import PCA
 from dmvc.data.views import to_dense, transposed
 from dmvc.graph.anchors import cosines
 from dmvc.graph.view_weights import nuisance_directions
-from dmvc.preprocessing.preparation import PREPARATIONS, learn_preparation
+from dmvc.preprocessing.kinds import PREPARATIONS
+from dmvc.preprocessing.learning import learn_preparation
 
 random = np.random.default_rng(0)
 NO_BATCH = np.full(300, -1)
