@@ -9,7 +9,14 @@ from dmvc.data.dataset import Dataset
 from dmvc.data.views import Matrix, View, is_sparse, iter_pieces, row_bytes, take_rows
 from dmvc.errors import InputError
 from dmvc.preprocessing.assays import resolve_assays
+from dmvc.preprocessing.categories import (
+    COUNTED_ROWS,
+    Questions,
+    learn_questions,
+    may_be_categories,
+)
 from dmvc.preprocessing.columns import varying_columns
+from dmvc.preprocessing.hashing import hash_rows
 from dmvc.preprocessing.kinds import looks_like_raw_counts
 from dmvc.preprocessing.learning import learn_preparation
 from dmvc.preprocessing.sample import feature_limits, preparations_for
@@ -28,6 +35,7 @@ _WORDS = {
     "tfidf": "tfidf (sparse counts)",
     "none": "none (sparse, signed)",
     "binary": "binary (present or absent)",
+    "categories": "categories (answers, by how common their combination is)",
     "rna": "rna (depth-normalised, logged, PCA)",
     "adt": "adt (centred log ratio, PCA)",
     "atac": "atac (tf-idf, LSI less the depth)",
@@ -51,14 +59,41 @@ def treatments(data: Dataset, preprocess: Any = "auto", max_features: Any = None
     )
     n_batches = len(Schema.of(data).batches)
     limits = feature_limits(max_features, names)
-    return [_treatment(*each, n_batches) for each in zip(samples, kinds, limits, strict=True)]
+    questions = _questions(data, samples, kinds, limits)
+    return [
+        _treatment(samples[v], kinds[v], limits[v], n_batches, questions.get(v))
+        for v in range(data.n_views)
+    ]
 
 
-def _treatment(rows: Matrix, kind: str, limit: int | None, n_batches: int) -> str:
+def _questions(
+    data: Dataset, samples: list[Matrix], kinds: list[str], limits: list[int | None]
+) -> dict[int, Questions | None]:
+    """Learn the questions of the views of categories, from the same rows of them all."""
+    chosen = [v for v, each in enumerate(samples) if may_be_categories(each, kinds[v], limits[v])]
+    if not chosen:
+        return {}
+    rows = np.flatnonzero(data.mask[:, chosen].any(axis=1))
+    hashes = sum(
+        np.concatenate([hash_rows(piece, v) for _, piece in iter_pieces(view)]) * data.mask[:, v]
+        for v, view in enumerate(data.views)
+    )
+    repeats = 1 - len(np.unique(np.asarray(hashes)[rows])) / max(len(rows), 1)
+    rows = rows[:: len(rows) // COUNTED_ROWS + 1]
+    views = [take_rows(data.views[v], rows) for v in chosen]
+    mask = data.mask[rows][:, chosen]
+    found = learn_questions(views, mask, [kinds[v] for v in chosen], repeats)
+    return dict(zip(chosen, found, strict=True))
+
+
+def _treatment(
+    rows: Matrix, kind: str, limit: int | None, n_batches: int, questions: Questions | None
+) -> str:
     if not len(varying_columns(rows)):
         return "ignored (nothing varies)"
     try:
-        learned = learn_preparation(rows, kind, np.full(rows.shape[0], -1), n_batches, limit)
+        batch = np.full(rows.shape[0], -1)
+        learned = learn_preparation(rows, kind, batch, n_batches, limit, questions=questions)
     except InputError as error:
         return f"refused ({error})"
     text = "none (as it is)" if kind == "none" else _WORDS[learned.kind]

@@ -30,6 +30,7 @@ REDUCED = (*ASSAYS, "lsi", "pca")
 EMBEDDINGS = ("embedding", "bits")
 PREPARATIONS = (
     *("auto", "continuous", "components", "counts", "tfidf", "binary", "none"),
+    "categories",
     *EMBEDDINGS,
     *REDUCED,
 )

@@ -13,6 +13,7 @@ from dmvc.data.views import (
 )
 from dmvc.errors import InputError
 from dmvc.preprocessing.batches import learn_correction, without_tiny_batches
+from dmvc.preprocessing.categories import Questions
 from dmvc.preprocessing.columns import (
     column_means,
     columns_at,
@@ -60,6 +61,7 @@ def learn_preparation(
     max_features: int | None = None,
     clip: bool = True,
     more_rows: MoreRows | None = None,
+    questions: Questions | None = None,
 ) -> Preparation:
     """Learn a view's preparation from a sample of its observed rows.
 
@@ -79,7 +81,11 @@ def learn_preparation(
         Whether to limit outlying cells before taking z-scores.
     more_rows : callable, optional
         Reads a larger sample for a reduction.
+    questions : Questions, optional
+        What `learn_questions` has found, which makes the view one of categories.
     """
+    if questions or kind == "categories":
+        return _as_categories(rows, questions, batch, n_batches, max_features)
     varying = varying_columns(rows)
     fill = column_means(rows)[varying]
 
@@ -131,6 +137,22 @@ def learn_preparation(
     if kind in CENTRED:
         return replace(learned, **_standardisation(values, batch, n_batches, clip))
     return learned
+
+
+def _as_categories(
+    rows: View, questions: Questions | None, batch: np.ndarray, n_batches: int, limit: int | None
+) -> Preparation:
+    """Centre the features of the answers. Z-scores would let a rare answer outweigh the rest."""
+    if not questions:
+        raise InputError("it has too many different values to be answers to questions")
+    columns = questions.columns
+    if limit is not None and limit < len(columns):
+        raise InputError("'categories' takes no max_features; leave columns out when reading them")
+    found = _standardisation(questions.features(rows[:]), batch, n_batches, clip=False)
+    found["factors"] = np.ones(len(found["factors"]))
+    fill = column_means(rows)[columns]
+    selected = np.arange(len(columns))
+    return Preparation("categories", columns, fill, selected, False, questions=questions, **found)
 
 
 def _as_embedding(

@@ -16,6 +16,7 @@ from dmvc.data.views import (
     unit_rows,
 )
 from dmvc.preprocessing.batches import BatchCorrection
+from dmvc.preprocessing.categories import Questions
 from dmvc.preprocessing.columns import (
     columns_at,
     moments,
@@ -31,7 +32,7 @@ from dmvc.preprocessing.reduction import (
 from dmvc.runtime.serialization import stored_as
 
 #: An extra column of this value keeps distances meaningful in narrow views once rows are scaled.
-_CONSTANT = dict.fromkeys(CENTRED, 3.0) | {"binary": 1.0}
+_CONSTANT = dict.fromkeys(CENTRED, 3.0) | {"binary": 1.0, "categories": 1.0}
 
 
 def _nothing() -> np.ndarray:
@@ -40,7 +41,7 @@ def _nothing() -> np.ndarray:
 
 @stored_as(
     "kind varying fill selected keeps_sparse depth low high centres factors nuisance flattening "
-    "reduction correction unit placeholders"
+    "reduction correction unit placeholders questions"
 )
 @dataclass(frozen=True)
 class Preparation:
@@ -73,10 +74,18 @@ class Preparation:
     unit: float = 1.0
     #: The hashes of rows that stand for "not measured"; see `find_placeholders`.
     placeholders: np.ndarray = field(default_factory=_nothing)
+    #: Of categories. Their features replace the columns, and the arrays above cover those.
+    questions: Questions | None = None
 
-    def apply(self, rows: View, batch: np.ndarray) -> Matrix:
-        """Return observed rows as float64 unit vectors. `batch` is -1 where unknown."""
-        values = self.transformed(rows)
+    def apply(self, rows: View, batch: np.ndarray, evidence: np.ndarray | None = None) -> Matrix:
+        """Return observed rows as float64 unit vectors. `batch` is -1 where unknown.
+
+        `evidence` is that of all views of categories about the rows' latent classes.
+        """
+        if self.questions:
+            values = self.questions.features(rows[:], evidence)
+        else:
+            values = self.transformed(rows)
         if len(self.centres):
             np.clip(values, self.low, self.high, out=values)
             values -= self.centres[batch] if len(self.centres) > 1 else self.centres

@@ -64,11 +64,23 @@ class Preprocessing:
     def apply(self, rows: RawRows) -> "PreparedViews":
         """Prepare rows of the views that are in use."""
         mask = without_placeholders(rows, [each.placeholders for each in self.preparations])
-        views = [
-            spread_rows(preparation.apply(rows_at(view, np.flatnonzero(has)), rows.batch[has]), has)
-            for preparation, view, has in zip(self.preparations, rows.views, mask.T, strict=True)
-        ]
+        evidence = self._class_evidence(rows)
+        views = []
+        for preparation, view, has in zip(self.preparations, rows.views, mask.T, strict=True):
+            observed = rows_at(view, np.flatnonzero(has))
+            views.append(
+                spread_rows(preparation.apply(observed, rows.batch[has], evidence[has]), has)
+            )
         return PreparedViews(views, mask, self.merged_hashes(rows.hashes), self)
+
+    def _class_evidence(self, rows: RawRows) -> np.ndarray:
+        """Return rows x latent classes: the log-likelihood of the answers in all views."""
+        parts = [
+            each.questions.evidence(view[:]) * has[:, None]
+            for each, view, has in zip(self.preparations, rows.views, rows.mask.T, strict=True)
+            if each.questions
+        ]
+        return sum(parts, np.zeros((len(rows.mask), 1)))
 
 
 def find_placeholders(rows: RawRows) -> list[np.ndarray]:

@@ -19,6 +19,12 @@ from dmvc.parameters import choice, seed_of, whole
 from dmvc.preprocessing.assays import resolve_assays
 from dmvc.preprocessing.batches import FEWEST_IN_BATCH, without_tiny_batches
 from dmvc.preprocessing.blocks import InputBlocks
+from dmvc.preprocessing.categories import (
+    COUNTED_ROWS,
+    Questions,
+    learn_questions,
+    may_be_categories,
+)
 from dmvc.preprocessing.columns import varying_columns
 from dmvc.preprocessing.duplicates import near_duplicates, sign_sketch
 from dmvc.preprocessing.hashing import place_of, seeded_priority
@@ -271,6 +277,26 @@ def _features(
     return {}, {"X": [features(views[0])]}
 
 
+def _questions(
+    engine: Engine, scan: InputScan, used: list[int], kinds: dict[int, str], seed: int
+) -> dict[int, Questions | None]:
+    """Learn the questions of some views from a sample in which repeats count."""
+    if not kinds:
+        return {}
+    rows = np.flatnonzero(scan.mask[:, list(kinds)].any(axis=1))
+    repeats = 1 - len(np.unique(scan.only(used).hashes(rows))) / scan.counts[rows].sum()
+    scan = scan.only(list(kinds))
+    priority = seeded_priority(scan.hashes(rows), seed)
+    _, firsts, pattern = np.unique(priority, return_index=True, return_inverse=True)
+    running = np.cumsum(np.bincount(pattern, scan.counts[rows]))
+    times = np.diff(np.floor(running * min(COUNTED_ROWS / running[-1], 1)), prepend=0).astype(int)
+    raw = scan.read(engine, rows[firsts[times > 0]])
+    repeated = np.repeat(np.arange(len(raw.mask)), times[times > 0])
+    views = [view[repeated] for view in raw.views]
+    found = learn_questions(views, raw.mask[repeated], list(kinds.values()), repeats)
+    return dict(zip(kinds, found, strict=True))
+
+
 def _learn(
     engine: Engine, scan: InputScan, sampling: Sampling, drawn: _Drawn
 ) -> tuple[Preprocessing, list[str]]:
@@ -284,9 +310,19 @@ def _learn(
     sizes = scan.mask.sum(axis=0)[used]
     observed = [raw.observed(at) for at in range(len(used))]
     placeholders = find_placeholders(raw) if sampling.safeguards else [np.zeros(0)] * len(used)
-    measured = without_placeholders(raw, placeholders)
     asked = [sampling.preparations[v] for v in used]
     kinds = resolve_assays(observed, sizes, [names[v] for v in used], asked)
+    placeholders = [
+        np.zeros(0) if kind == "categories" else each
+        for kind, each in zip(kinds, placeholders, strict=True)
+    ]
+    candidates = {
+        v: kind
+        for v, rows, kind, tied in zip(used, observed, kinds, placeholders, strict=True)
+        if not len(tied) and may_be_categories(rows, kind, sampling.max_features[v])
+    }
+    questions = _questions(engine, scan, used, candidates, sampling.seed)
+    measured = without_placeholders(raw, placeholders)
     for at, (v, rows, kind) in enumerate(zip(used, observed, kinds, strict=True)):
         name = names[v]
         batch = raw.batch[raw.mask[:, at]]
@@ -303,7 +339,7 @@ def _learn(
                 batch = raw.batch[measured[:, at]]
         options = (sampling.n_batches, sampling.max_features[v], sampling.safeguards, more_rows[at])
         try:
-            learned = learn_preparation(rows, kind, batch, *options)
+            learned = learn_preparation(rows, kind, batch, *options, questions.get(v))
         except InputError as error:
             raise InputError(f"view {name!r} cannot be prepared: {error}") from error
         preparations.append(replace(learned, placeholders=placeholders[at]))

@@ -57,6 +57,8 @@ class InputScan:
     view_hashes: np.ndarray
     #: Each row's batch as a number, or -1.
     batch: np.ndarray
+    #: The input rows that each stands for: 1, unless a bottom-k sample has left out its repeats.
+    counts: np.ndarray
     #: Of a bottom-k sample, its rows in the input, ascending. None if the scan has every row.
     origin: np.ndarray | None
     #: A fingerprint of every value that a result can depend on, in row order.
@@ -150,6 +152,7 @@ def scan_input(engine: Engine, blocks: InputBlocks, keep: BottomK | None = None)
         mask=kept.mask,
         view_hashes=kept.view_hashes,
         batch=kept.batch,
+        counts=kept.count,
         origin=kept.row if keep else None,
         digest=DIGEST_PREFIX + "".join(f"{each:016x}" for each in sums["digest"]),
         n_left_out=sums["n_with_a_view"] - len(kept.row) if is_full else 0,
@@ -174,6 +177,7 @@ class _Rows(NamedTuple):
     mask: np.ndarray
     view_hashes: np.ndarray
     batch: np.ndarray
+    count: np.ndarray
 
     def take(self, at: np.ndarray) -> "_Rows":
         return _Rows(*(each[at] for each in self))
@@ -184,12 +188,15 @@ class _Rows(NamedTuple):
             return self
         order = np.lexsort((self.row, self.priority))
         order = order[self.mask[order].any(axis=1)]
+        count = self.count[order]
         if keep.distinct:
-            order = order[np.unique(self.priority[order], return_index=True)[1]]
+            firsts = np.unique(self.priority[order], return_index=True)[1]
+            order = order[firsts]
+            count = np.add.reduceat(count, firsts, dtype=np.int32)
         kept = (np.arange(len(order)) < keep.k) & (self.priority[order] <= limit)
         for present in self.mask.T:
             kept[np.flatnonzero(present[order])[:ROWS_OF_EVERY_VIEW]] = True
-        return self.take(order[kept])
+        return self.take(order[kept])._replace(count=count[kept])
 
 
 @dataclass(frozen=True)
@@ -216,7 +223,8 @@ def _scan(shared: tuple[BottomK | None, np.uint64], block: Block) -> tuple[dict,
     hashes = row_hashes(block.view_hashes, block.batch)
     numbers = block.start + np.arange(len(hashes))
     priority = seeded_priority(hashes, keep.seed if keep else 0)
-    rows = _Rows(priority, numbers, block.mask, block.view_hashes, block.batch)
+    once = np.ones(len(hashes), np.int32)
+    rows = _Rows(priority, numbers, block.mask, block.view_hashes, block.batch, once)
     with_place = hashes ^ seeded_priority(numbers.astype(np.uint64), 0)
     has_view = block.mask.any(axis=1)
     # Each block names its most repeated row. One that is common overall leads in most blocks.

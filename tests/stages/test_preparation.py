@@ -34,7 +34,7 @@ def test_auto_recognises_a_view_however_it_is_stored(rows, kind):
         assert learn_preparation(stored, "auto", NO_BATCH).kind == kind
 
 
-@pytest.mark.parametrize("kind", PREPARATIONS)
+@pytest.mark.parametrize("kind", [kind for kind in PREPARATIONS if kind != "categories"])
 def test_prepared_rows_are_unit_vectors_whether_dense_or_sparse(kind):
     dense, stored = (
         to_dense(learn_preparation(rows, kind, NO_BATCH).apply(rows, NO_BATCH))
