@@ -1,6 +1,7 @@
 """The commands that work from a finished run: new samples' labels, tables, files and the report."""
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -18,6 +19,7 @@ from dmvc.cli.placement import Memory, Placement
 
 if TYPE_CHECKING:
     from dmvc.analysis.explanation import Explanation
+    from dmvc.runs.inputs import InputFiles
     from dmvc.runtime.urls import Place
 
 Labels = Annotated[
@@ -66,7 +68,7 @@ def predict(
     """Label new samples, which may have any of the views, with a saved model."""
     from dmvc.runs.predicting import predict_into
 
-    files = reading.files(inputs, known.for_batches("in predict"))
+    files = _new_samples(inputs, reading, known, "in predict")
     found = predict_into(
         out, run, files, placement.setup(), level=level, novelty=scored, overwrite=overwrite
     )
@@ -98,7 +100,7 @@ def transfer(
     """Give new samples the known types of their neighbours among a run's samples."""
     from dmvc.runs.predicting import transfer_into
 
-    files = reading.files(inputs, known.for_batches("in transfer"))
+    files = _new_samples(inputs, reading, known, "in transfer")
     transfer_into(out, run, files, types, column, Placement(memory=memory).setup(), overwrite)
     say(f"wrote {out}")
 
@@ -204,6 +206,12 @@ def report(
 
     write_report(out, overwrite=overwrite, memory=memory)
     say(f"wrote {out.rstrip('/')}/report.html")
+
+
+def _new_samples(
+    inputs: list[str], reading: InputOptions, known: SheetOptions, where: str
+) -> "InputFiles":
+    return replace(reading.files(inputs, known.for_batches(where)), may_be_one_run=True)
 
 
 def score_line(scores: dict[str, float]) -> str:

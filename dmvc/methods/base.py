@@ -189,6 +189,9 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
     ) -> Any:
         """Label new samples, each by itself. A sample of the fit gets its fitted label.
 
+        If a `Dataset` names batches that the fit did not have, each is first corrected against
+        the fit. Only then does a sample's result depend on others: those of its batch.
+
         Parameters
         ----------
         X : Dataset, or list or dict of views
@@ -201,7 +204,8 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
             What is known of the fitted samples, such as a reference's cell types; None or NaN
             where unknown. A new sample then gets the type that most of its neighbours among them
             have, in place of a cluster. It gets None if they have none, or if its `novelty` is over
-            1. A Series is matched by its index, if the fitted samples had ids.
+            1, or a little more where they agree. A Series is matched by its index, if the fitted
+            samples had ids.
         level : int, optional
             The column of ``levels_`` whose clusters to give. The confidence is always that of the
             recommended level, which is the default.

@@ -51,6 +51,11 @@ _FALSE_ALARM = 1e-3
 _NEAR = 0.25
 #: Samples that differ by this share of the distance between neighbours have lost their scale.
 _COLLAPSED = 0.1
+#: A `Reference.shift` is under 0.03 for held-out samples, and 0.1 to 1 for another batch.
+_SHIFTED = 0.08
+_FEWEST_SHIFTED = 20
+#: Of the members, this share scores under `Reference.rare_novelty`.
+_COMMON_SHARE = 0.993
 #: Lengths may pass those of the anchors by this factor.
 _LENGTH_MARGIN = 1.5
 
@@ -94,6 +99,12 @@ class _ViewMembers:
             return cls(members, sparse.csr_array(rows.T))
         rows = _rounded(rows)
         return cls(members, np.vstack([rows.T, -np.vecdot(rows, rows) / 2]))
+
+    def mean_of(self, members: np.ndarray) -> np.ndarray:
+        """Return the mean prepared row of some members, which may repeat."""
+        shares = np.bincount(members, minlength=self.members[-1] + 1)[self.members] / len(members)
+        mean = self.features_t @ shares
+        return mean if sparse.issparse(self.features_t) else mean[:-1] / _STEPS
 
     def nearest(self, rows: Matrix, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean distance to the nearest, and the voters. A row is not its `own` one."""
@@ -176,6 +187,29 @@ class Reference:
             )
         return scores
 
+    @property
+    def rare_novelty(self) -> float:
+        """A novelty of 1 or more that hardly any ordinary sample passes."""
+        assert self.held_out
+        novelty = self.excess(self.held_out, "distance").max(axis=1)
+        return max(float(np.quantile(novelty, _COMMON_SHARE)), 1.0)
+
+    def shift(self, v: int, mean: np.ndarray, voters: np.ndarray) -> float:
+        """Return how far some samples lie to one side of their `voters`, whichever types they are.
+
+        That is the squared gap between their `mean` in a view and their voters', in usual distances
+        between neighbours. Any sample's nearest lie towards the dense parts, so the same gap of the
+        voters themselves is taken off.
+        """
+        assert self.held_out
+        view = self.views[v]
+        if not self.limits[v].median_distance:
+            return 0.0
+        voters = voters[voters >= 0]
+        theirs = self.held_out.members[voters, v]
+        gap = mean - 2 * view.mean_of(voters) + view.mean_of(theirs[theirs >= 0])
+        return float(gap @ gap / self.limits[v].median_distance ** 2)
+
     def excess(self, found: Nearest, limit: str) -> np.ndarray:
         """Return, as rows x views, distances over the named limit, or lengths over theirs."""
         excess = np.zeros(found.distance.shape, np.float32)
@@ -190,7 +224,11 @@ class Reference:
 
 
 def warn_if_unlike(
-    engine: Engine, scan: InputScan, id_of: Callable[[int], Any], reference: Reference
+    engine: Engine,
+    scan: InputScan,
+    id_of: Callable[[int], Any],
+    reference: Reference,
+    preprocessing: Preprocessing,
 ) -> None:
     """Warn about each view in which a sample of the new rows is unlike the fit beyond chance."""
     distinct = np.unique(scan.hashes(), return_index=True)[1]
@@ -198,14 +236,17 @@ def warn_if_unlike(
     if not len(rows):
         return
     reads = {"raw": scan.source(rows)}
-    sums = engine.run("comparing with the fit", _compare, reference, range(len(rows)), reads)
+    shared = (reference, preprocessing)
+    sums = engine.run("comparing with the fit", _compare, shared, range(len(rows)), reads)
+    voters = np.concatenate(sums["voters"])
     for v, novelty in enumerate(np.concatenate(sums["novelty"]).T):
         n = sums["n"][v]
         n_unlike = np.sum(novelty > 1)
         n_far = sums["n_far"][v]
         among = f"{n} samples" if n == scan.mask[:, v].sum() else f"{n} samples that were checked"
         # The mean square of the distances between unit rows follows from their mean.
-        spread = abs(2 - 2 * np.sum((sums[f"total {v}"] / max(n, 1)) ** 2))
+        mean = sums[f"total {v}"] / max(n, 1)
+        spread = abs(2 - 2 * mean @ mean)
         least_spread = (_COLLAPSED * reference.limits[v].median_distance) ** 2
         if 2 * n_unlike > n or _is_beyond_chance(n_unlike, n, _USUAL_SHARE):
             example = id_of(int(scan.input_rows(rows)[novelty.argmax()]))
@@ -215,12 +256,15 @@ def warn_if_unlike(
             found = f"{n_far} of {among} are farther from the fit than 9 in 10 of its own samples"
         elif n >= _FEWEST_ANCHORS and spread < least_spread:
             found = f"the {among} differ far less from each other than fitted samples do"
+        elif n >= _FEWEST_SHIFTED and reference.shift(v, mean, voters[:, v]) > _SHIFTED + 2 / n:
+            found = f"the {among} are shifted as a whole"
         else:
             continue
         warnings.warn(
             f"in view {scan.names[v]!r}, {found}, so their labels and confidence may mean nothing. "
-            "Check that the view has the fit's units, logarithm and features; --novelty, or the "
-            "model's novelty method, scores each sample",
+            "To correct a new batch, name it: --batch COLUMN, --batch run if the input is one, or "
+            "the Dataset's batches. Else check that the view has the fit's units, logarithm and "
+            "features; --novelty, or the model's novelty method, scores each sample",
             DataWarning,
             stacklevel=4,
         )
@@ -289,14 +333,16 @@ def _is_beyond_chance(count: int, n: int, share: float) -> bool:
     return count > 0 and bdtrc(count - 1, n, share) < _FALSE_ALARM
 
 
-def _compare(reference: Reference, raw: RawRows) -> tuple[dict, PartialSums]:
-    samples = reference.preprocessing.apply(raw)
+def _compare(shared: tuple[Reference, Preprocessing], raw: RawRows) -> tuple[dict, PartialSums]:
+    reference, preprocessing = shared
+    samples = preprocessing.apply(raw)
     found = reference.nearest(samples)
     # A fitted sample is no reason for a warning, however odd.
     is_new = (place_of(samples.hashes, reference.hashes) < 0)[:, None]
     is_far = found.distance > [limits.common_distance for limits in reference.limits]
     totals = {f"total {v}": view.sum(axis=0) for v, view in enumerate(samples.views)}
     return {}, totals | {
+        "voters": [found.members],
         "novelty": [reference.excess(found, "extreme_distance") * is_new],
         "n_far": (is_far & is_new).sum(axis=0),
         "n": samples.mask.sum(axis=0),

@@ -12,7 +12,7 @@ from dmvc.data.dataset import Dataset
 from dmvc.data.views import is_dask
 from dmvc.errors import InputError
 from dmvc.graph.anchors import Anchors
-from dmvc.methods import novelty
+from dmvc.methods import new_batches, novelty
 from dmvc.methods.contract import Method, Model
 from dmvc.methods.labelling import (
     BASIC_FIELDS,
@@ -26,7 +26,7 @@ from dmvc.parameters import whole
 from dmvc.partition.tree import ClusterTree
 from dmvc.preprocessing.blocks import InputBlocks
 from dmvc.preprocessing.prepared import Preprocessing
-from dmvc.preprocessing.scan import BottomK, scan_input
+from dmvc.preprocessing.scan import BottomK, InputScan, scan_input
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Shape
 from dmvc.runtime.columns import Columns
@@ -118,10 +118,12 @@ def open_passes(
     progress: Progress | None = None,
     store: str | None = None,
     row_bytes: int = 0,
+    schema: Schema | None = None,
 ) -> Iterator[Passes]:
     """Make some samples ready for passes, which store `row_bytes` of results for each.
 
-    `store` is for this work alone. It keeps what another try can use.
+    `store` is for this work alone. It keeps what another try can use. A `schema` other than the
+    fit's numbers more batches.
     """
     predictor = method.predictor
     state = data.n_samples * (row_bytes + len(predictor.schema.names)) + computed_bytes(data)
@@ -131,7 +133,24 @@ def open_passes(
         open_resources(method.executor, method.memory, method.n_threads) as resources,
         open_engine(resources, needs, store, identity, store is not None, progress) as engine,
     ):
-        yield Passes(resources, engine, InputBlocks.of(engine, data, predictor.schema, places))
+        blocks = InputBlocks.of(engine, data, schema or predictor.schema, places)
+        yield Passes(resources, engine, blocks)
+
+
+def scan_new(
+    predictor: Predictor, engine: Engine, blocks: InputBlocks, schema: Schema
+) -> tuple[InputScan, Preprocessing]:
+    """Check new samples, and return how to prepare them, with any new batches corrected."""
+    learned = predictor.preprocessing
+    n_fitted = len(predictor.schema.batches)
+    n_new = len(schema.batches) - n_fitted
+    scan = scan_input(engine, blocks, new_batches.rows_to_scan(n_new) if n_new else _CHECKED_ROWS)
+    scan = scan.only(learned.views)
+    if n_new:
+        room = predictor.shape.sample_rows
+        anchors = predictor.anchors
+        learned = new_batches.with_new_batches(engine, scan, learned, anchors, n_fitted, room)
+    return scan, learned
 
 
 @contextmanager
@@ -157,24 +176,20 @@ def label_new(
     if table is not None:
         fields |= LEAF_FIELDS
     reference = predictor.reference if "novelty" in names else None
-    labeller = Labeller(
-        predictor.preprocessing,
-        model or predictor.model,
-        fields,
-        None,
-        reference,
-        None if table is None else predictor.tree,
-    )
+    tree = None if table is None else predictor.tree
     row_bytes = 4 + sum(4 * int(np.prod(each.row_shape)) for each in fields.values())
     data, places = predictor.match(X, mask)
-    with open_passes(method, data, places, progress, store, row_bytes) as (_, engine, blocks):
-        scan = scan_input(engine, blocks, _CHECKED_ROWS)
+    schema = predictor.schema.with_batches_of(data)
+    passes = open_passes(method, data, places, progress, store, row_bytes, schema)
+    with passes as (_, engine, blocks):
+        scan, learned = scan_new(predictor, engine, blocks, schema)
         if engine.checkpoints:
             engine.checkpoints.bind_data(f"{scan.digest} {sorted(names)} {sorted(fields)}")
+        labeller = Labeller(learned, model or predictor.model, fields, None, reference, tree)
         found = label_input(engine, blocks, labeller)
         if fields:
             found.warn_of_empty_rows()
-            novelty.warn_if_unlike(engine, scan.only(used), blocks.id_of, predictor.reference)
+            novelty.warn_if_unlike(engine, scan, blocks.id_of, predictor.reference, learned)
         if "confidence" in fields:
             found = found.without_confidence_in(method.silent_views_, used)
         if table is not None:

@@ -15,8 +15,6 @@ from dmvc.runtime.engine import local_engine
 
 _NEIGHBOURS = 15
 _FUSION = 0.5
-#: Fewer samples than this cannot show that a whole query is shifted.
-_FEWEST_SHIFTED = 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,8 @@ class TypeVoter:
     codes: np.ndarray
     #: The type that each label stands for.
     names: np.ndarray
+    #: Past this novelty a sample gets no type, however sure the vote.
+    rare_novelty: float
 
     def label(self, samples: PreparedViews) -> Labelling:
         """Let the neighbours of known type vote. The confidence is the winner's lead."""
@@ -44,12 +44,10 @@ class TypeVoter:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the samples' types and confidence, with None and 0 for those unlike the fit.
 
-        A sample of a type that the fit lacks has nearest samples too, which may all agree. If most
-        are unlike the fit, the query is shifted as a whole, as a new batch is, and keeps its types.
+        A sample of a type that the fit lacks has nearest samples too, which may all agree. But some
+        ordinary samples pass novelty 1 as well, so the surer the vote, the farther one may lie.
         """
-        is_unlike = novelty > 1
-        if is_unlike.sum() >= max(len(novelty) / 2, _FEWEST_SHIFTED):
-            is_unlike[:] = False
+        is_unlike = novelty > 1 + confidence * (self.rare_novelty - 1)
         return self.names[np.where(is_unlike, 0, labels.clip(0))], confidence * ~is_unlike
 
 
@@ -76,7 +74,8 @@ def voter(fitted: Any, types: Any) -> TypeVoter:
     codes, names = pd.factorize(types[rows])
     if not len(names):
         raise InputError("types has no value for any of the samples that the model keeps")
-    return TypeVoter(search, codes + 1, np.array([None, *names], object))
+    names = np.array([None, *names], object)
+    return TypeVoter(search, codes + 1, names, predictor.reference.rare_novelty)
 
 
 def _in_fitted_order(fitted: Any, types: Any) -> np.ndarray:

@@ -25,7 +25,7 @@ _SOFTNESS = 0.04
 #: Groups start wide, so that they span the gap between batches even where that is large.
 _SOFTNESS_BY_ROUND = (0.3, 0.18, 0.11, 0.07, *[_SOFTNESS] * 6)
 #: A batch needs this many samples in a group for half of its own offset there to count.
-_PRIOR_SAMPLES = 5.0
+PRIOR_SAMPLES = 5.0
 #: Under this share of its due in a group, a batch probably lacks that kind of sample.
 _SCARCE = 0.3
 
@@ -70,16 +70,21 @@ def without_tiny_batches(batch: np.ndarray) -> np.ndarray:
     return np.where(sizes[batch + 1] < FEWEST_IN_BATCH, -1, batch)
 
 
+def group_count(n_rows: int) -> int:
+    """Return the number of groups that so many samples are divided into."""
+    return min(n_rows // _ROWS_PER_GROUP + 1, _MOST_GROUPS)
+
+
 def learn_correction(Z: np.ndarray, batch: np.ndarray, n_batches: int) -> BatchCorrection:
     """Learn the correction from centred, shuffled components Z (n, d) and batches (n,) or -1."""
     batch = without_tiny_batches(batch)
     parts = [Z[batch == b] for b in range(n_batches)]
     sizes = np.array(list(map(len, parts)))
-    k = min(len(Z) // _ROWS_PER_GROUP + 1, _MOST_GROUPS)
-    common = np.array([part.sum(axis=0) / (len(part) + _PRIOR_SAMPLES) for part in parts])
+    k = group_count(len(Z))
+    common = np.array([part.sum(axis=0) / (len(part) + PRIOR_SAMPLES) for part in parts])
     start = unit_rows(Z - np.vstack([common, np.zeros(Z.shape[1])])[batch])
     zeros = np.zeros((n_batches, k, Z.shape[1]))
-    learned = BatchCorrection(_spread_centroids(start, k), common, zeros)
+    learned = BatchCorrection(spread_centroids(start, k), common, zeros)
     for softness in _SOFTNESS_BY_ROUND:
         counts = np.zeros((n_batches, k))
         sums = zeros.copy()
@@ -102,7 +107,7 @@ def _offsets(counts: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarr
     further where a batch is scarce, since its samples there are strays of another type.
     """
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
-    weights = counts**2 / (counts * (counts + _PRIOR_SAMPLES) + (_SCARCE * expected) ** 2 + 1e-12)
+    weights = counts**2 / (counts * (counts + PRIOR_SAMPLES) + (_SCARCE * expected) ** 2 + 1e-12)
     means = sums / np.maximum(counts, 1e-12)[:, :, None]
     shares = weights / np.maximum(weights.sum(axis=0), 1e-12)
     deviations = means - np.einsum("bk,bkd->kd", shares, means)
@@ -111,7 +116,7 @@ def _offsets(counts: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return common, weights[:, :, None] * (deviations - common[:, None] + shares.T @ common)
 
 
-def _spread_centroids(U: np.ndarray, k: int) -> np.ndarray:
+def spread_centroids(U: np.ndarray, k: int) -> np.ndarray:
     """Return k centroids of shuffled unit rows: k-means++ seeds, after a few steps of k-means."""
     random = np.random.default_rng(0)
     chosen = [0]

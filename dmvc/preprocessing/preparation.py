@@ -26,6 +26,7 @@ from dmvc.preprocessing.columns import (
 from dmvc.preprocessing.kinds import (
     CENTRED,
 )
+from dmvc.preprocessing.mapping import NewBatches
 from dmvc.preprocessing.reduction import (
     Reduction,
 )
@@ -41,7 +42,7 @@ def _nothing() -> np.ndarray:
 
 @stored_as(
     "kind varying fill selected keeps_sparse depth low high centres factors nuisance flattening "
-    "reduction correction unit placeholders questions"
+    "reduction correction unit placeholders questions new_batches"
 )
 @dataclass(frozen=True)
 class Preparation:
@@ -76,6 +77,8 @@ class Preparation:
     placeholders: np.ndarray = field(default_factory=_nothing)
     #: Of categories. Their features replace the columns, and the arrays above cover those.
     questions: Questions | None = None
+    #: Only while a query with new batches is prepared.
+    new_batches: NewBatches | None = None
 
     def apply(self, rows: View, batch: np.ndarray, evidence: np.ndarray | None = None) -> Matrix:
         """Return observed rows as float64 unit vectors. `batch` is -1 where unknown.
@@ -86,6 +89,8 @@ class Preparation:
             values = self.questions.features(rows[:], evidence)
         else:
             values = self.transformed(rows)
+        if self.new_batches:
+            batch = self.new_batches.apply(values, batch)
         if len(self.centres):
             np.clip(values, self.low, self.high, out=values)
             values -= self.centres[batch] if len(self.centres) > 1 else self.centres
@@ -101,6 +106,18 @@ class Preparation:
             else:
                 values = np.hstack([values, constant])
         return damp(unit_rows(values), self.nuisance)
+
+    def standardised(self, prepared: np.ndarray) -> np.ndarray:
+        """Undo the last steps of `apply` for dense rows: the damping, and the scaling to length 1.
+
+        Without a constant column, the length is lost.
+        """
+        B = self.nuisance
+        if len(B):
+            prepared = prepared + prepared @ B.T @ np.linalg.solve(np.eye(len(B)) - B @ B.T, B)
+        if self.kind not in _CONSTANT:
+            return prepared
+        return _CONSTANT[self.kind] * self.flattening * prepared[:, :-1] / prepared[:, -1:]
 
     def for_duplicates(self, rows: View) -> "Preparation":
         """Return the preparation with z-scores of these rows that do not magnify slight noise.

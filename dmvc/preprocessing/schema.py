@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -197,6 +197,11 @@ class Schema:
             )
         return cls(data.view_names, [view.shape[1] for view in data.views], features, batches)
 
+    def with_batches_of(self, data: Dataset) -> "Schema":
+        """Return the schema with the new batches of some samples after the fit's."""
+        names = set() if data.batches is None else set(_batch_names(data))
+        return replace(self, batches=self.batches + sorted(names - {"", *self.batches}))
+
     def batch_codes(self, data: Dataset) -> np.ndarray:
         """Return each sample's batch as a number, or -1 where it is not one of the fit's."""
         if not self.batches:
@@ -206,7 +211,10 @@ class Schema:
         codes = np.array([code.get(name, -1) for name in names], np.int32)
         unknown = int((codes < 0).sum())
         if unknown:
-            message = f"{unknown} samples are of no known batch, and are centred on all batches"
+            message = (
+                f"{unknown} samples are of no known batch, and are centred on all batches; name "
+                "their batch with --batch, or in the Dataset, to have it corrected"
+            )
             warnings.warn(message, DataWarning, stacklevel=2)
         return codes
 

@@ -14,6 +14,7 @@ from dmvc.analysis.associations import find_column
 from dmvc.data.dataset import Dataset
 from dmvc.data.encoding import as_text, fold
 from dmvc.errors import DataWarning, InputError
+from dmvc.io.containers.runs import RUN
 from dmvc.io.files import format_of, require, split_name
 from dmvc.io.ids import IdRule
 from dmvc.io.load import load_paths, named_paths
@@ -22,6 +23,8 @@ from dmvc.io.parquet.files import fixed_part, may_be_parquet, parquet_files
 from dmvc.io.text.sheet import aligned_sheet, column_names
 
 _FILES_WITH_OBS = (".h5ad", ".h5mu", ".zarr")
+#: The batch of an input that is one run. No fitted batch is likely to be called so.
+_ONE_RUN = "(the new run)"
 #: Takes the samples' ids, and returns their texts.
 _TextReader = Callable[[np.ndarray], np.ndarray]
 
@@ -44,6 +47,8 @@ class InputFiles:
         A column of texts, in the sample sheet, in one of the tables or in the input's obs.
     reads_texts_apart : bool
         Whether a table's column of texts is left out of its view.
+    may_be_one_run : bool
+        Whether the batch "run" stands for the whole input, if that has no such column.
     """
 
     paths: list[str]
@@ -52,6 +57,7 @@ class InputFiles:
     batch: str | None = None
     text_column: str | None = None
     reads_texts_apart: bool = True
+    may_be_one_run: bool = False
 
     def files(self) -> list[str]:
         """Return every file that `load` reads."""
@@ -78,8 +84,14 @@ class InputFiles:
         data = load_paths(named_paths(self.paths), of_views, joining, has_sheet=not is_obs)
         for text in data.notes:
             note(text)
-        sheet = self._sheet(data, options, is_obs) if self.sample_sheet or self.batch else None
-        if self.batch:
+        has_column = self.sample_sheet or _has_column(data.obs, RUN)
+        is_one_run = self.may_be_one_run and self.batch == RUN and not has_column
+        needs_sheet = (self.sample_sheet or self.batch) and not is_one_run
+        sheet = self._sheet(data, options, is_obs) if needs_sheet else None
+        if is_one_run:
+            data = data.replace(batches=np.full(data.n_samples, _ONE_RUN, object))
+        elif self.batch:
+            assert sheet is not None
             data = data.replace(batches=_batches(self.batch, sheet, data.obs))
         if not self.sample_sheet:
             sheet = None

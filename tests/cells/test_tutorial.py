@@ -39,13 +39,14 @@ def test_10x_files_become_a_report_a_mudata_and_types(command):
     names, (own, with_scanpy) = {}, blocks(PAGE, "python")
     exec(own, names)
     assert adjusted_rand_score(truth[names["mdata"].obs_names], names["model"].labels_) > 0.97
-    assert adjusted_rand_score(later, names["types"]) > 0.9
+    assert adjusted_rand_score(later, names["types"].astype(str)) > 0.9
     if find_spec("scanpy"):
         exec(with_scanpy, names)
         assert names["mdata"].obsm["X_umap"].shape == (1200, 2)
 
     again = ("transfer", "run", "day3/filtered_feature_bc_matrix.h5", "--types", "cells.h5mu")
+    again += ("--batch", "run")
     command(*again, "--type-column", "dmvc", "-o", "day3_types.csv", "--overwrite")
-    assert adjusted_rand_score(later, pd.read_csv("day3_types.csv")["type"]) > 0.9
+    assert adjusted_rand_score(later, pd.read_csv("day3_types.csv")["type"].fillna(-1)) > 0.9
     with pytest.raises(dmvc.InputError, match="not even --overwrite"):
         command(*again, "--type-column", "dmvc", "-o", "day3_truth.csv", "--overwrite")

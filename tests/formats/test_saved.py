@@ -76,6 +76,16 @@ def test_a_model_predicts_as_it_did(stored, run, command, tmp_path):
     assert (again["confidence"] - before["confidence"]).abs().mean() < 0.01
 
 
+@pytest.mark.parametrize("run", FIRST_RUNS)
+@every_archive
+def test_a_model_corrects_a_new_batch(stored, run):
+    model = dmvc.load_model(stored / run)
+    new = dmvc.load("new.npz")
+    moved = [new.views[0] * 3, new.views[1], new.views[2] + 20]
+    labels = model.predict(new.replace(views=moved, batches=["later"] * new.n_samples))
+    assert (labels == pd.read_csv(f"{run}.csv")["cluster"]).mean() >= 0.9
+
+
 @every_run
 def test_an_explanation_has_every_table_that_was_written(stored, run):
     explanation = dmvc.Explanation.load(stored / run / "explanation")

@@ -19,7 +19,7 @@ from dmvc.methods.ciscal.model import PARTS, CISCALModel, reconstruct
 from dmvc.methods.ciscal.settings import Settings, Terms, needs
 from dmvc.methods.contract import Solution
 from dmvc.methods.fitting import Fit
-from dmvc.methods.predicting import open_passes
+from dmvc.methods.predicting import open_passes, scan_new
 from dmvc.parameters import choice, number, whole
 from dmvc.preprocessing.scan import scan_input
 from dmvc.preprocessing.sizing import Sampling, Shape
@@ -220,15 +220,19 @@ class CISCAL(MultiViewClustering):
         size = (
             4 * data.n_samples * sum(self.predictor.schema.widths[v] for v in preprocessing.views)
         )
+        schema = self.predictor.schema.with_batches_of(data)
         with (
             passing_store(self.store) as store,
-            open_passes(self, data, places, store=store) as (resources, engine, blocks),
+            open_passes(self, data, places, store=store, schema=schema) as passes,
         ):
+            resources, engine, blocks = passes
             if size > resources.budget:
                 raise ResourceError(
                     f"the reconstructed views take {format_bytes(size)}, and the budget is "
                     f"{format_bytes(resources.budget)}: pass fewer samples, or raise memory"
                 )
+            if schema != self.predictor.schema:
+                preprocessing = scan_new(self.predictor, engine, blocks, schema)[1]
             scan = scan_input(engine, blocks).only(preprocessing.views)
             views = reconstruct(engine, scan, preprocessing, self.predictor.model, part)
         return dict(zip(scan.names, views, strict=True))
