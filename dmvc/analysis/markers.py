@@ -170,12 +170,20 @@ def measured_bands(
 
 def _depth_factors(bands: Iterator[Matrix], kind: str, width: int) -> np.ndarray:
     """Return what scales each row to the mean depth."""
-    magnitudes = (abs(band if sparse.issparse(band) else np.nan_to_num(band)) for band in bands)
+    total = lacking = np.zeros(1)
+    for band in bands:
+        # One bright antibody can be most of a cell's total, so its depth is a geometric mean.
+        sizes = np.log1p(abs(band)) if kind == "adt" else abs(band)
+        if not sparse.issparse(sizes):
+            is_empty = np.isnan(sizes)
+            sizes = np.nan_to_num(sizes)
+            lacking = lacking + is_empty @ (sizes.sum(axis=0) / np.sum(~is_empty, axis=0).clip(1))
+        total = total + sizes.sum(axis=1)
+    # A row is no shallower for its empty cells: they are taken to hold their usual share.
+    usual = np.mean(total + lacking)
+    depth = total * usual / np.maximum(usual - lacking, 1e-30)
     if kind == "adt":
-        # One bright antibody can be most of a cell's total, so the depth is a geometric mean.
-        depth = np.exp(sum(np.log1p(band).sum(axis=1) for band in magnitudes) / width)
-    else:
-        depth = np.asarray(sum(band.sum(axis=1) for band in magnitudes))
+        depth = np.exp(depth / width)
     return depth.mean() / np.where(depth > 0, depth, 1)
 
 

@@ -16,6 +16,7 @@ from dmvc.preprocessing.categories import (
     may_be_categories,
 )
 from dmvc.preprocessing.columns import varying_columns
+from dmvc.preprocessing.empty_cells import learn_empty_cells
 from dmvc.preprocessing.hashing import hash_rows
 from dmvc.preprocessing.kinds import looks_like_raw_counts
 from dmvc.preprocessing.learning import learn_preparation
@@ -91,6 +92,10 @@ def _treatment(
 ) -> str:
     if not len(varying_columns(rows)):
         return "ignored (nothing varies)"
+    everyone = np.ones((rows.shape[0], 1), bool)
+    empty_cells = learn_empty_cells([rows], everyone, [not questions])
+    if empty_cells:
+        rows = empty_cells.filled([rows], everyone)[0]
     try:
         batch = np.full(rows.shape[0], -1)
         learned = learn_preparation(rows, kind, batch, n_batches, limit, questions=questions)

@@ -117,7 +117,7 @@ def _treatment(view: dict[str, Any]) -> str:
 
 def _remarks(name: str, view: dict[str, Any]) -> str:
     meanings = {
-        "n_empty_cells": "empty cell(s), filled with the column's mean",
+        "n_empty_cells": "empty cell(s), which a fit estimates",
         "n_constant_features": "empty or constant feature(s), ignored",
         "n_zero_rows": "all-zero row(s), read as data unless you say --zero-rows-missing",
     }

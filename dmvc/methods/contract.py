@@ -82,6 +82,7 @@ class Method(Protocol):
     """An estimator as the stages of a fit see it. `dmvc.MultiViewClustering` has the details."""
 
     n_clusters: Any
+    min_anchor_views: int
     executor: str
     memory: str | int | None
     store: str | os.PathLike | None

@@ -1,20 +1,32 @@
 """Warnings about results that would otherwise mislead in silence."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.special import bdtr
 
+from dmvc.data.encoding import listed
+from dmvc.data.views import membership
 from dmvc.errors import DataWarning
 from dmvc.graph.sample import FitSample
 from dmvc.methods.contract import Method
 from dmvc.parameters import plain
 from dmvc.partition.assignment import neighbour_agreement
+from dmvc.preprocessing.empty_cells import count_empty
+from dmvc.preprocessing.prepared import RawRows
 from dmvc.preprocessing.sizing import Shape
+from dmvc.runtime.engine import PartialSums
 
 #: Good runs stay under 0.08 and failed ones exceed 0.12, in adjusted mutual information.
 MOST_PATTERN_INFORMATION = 0.1
+#: A cluster is confined to a trait if it has under this part of its due of the samples without it,
+#: those are at least this share of all, and chance would give any cluster so few this seldom.
+_SCARCE = 0.1
+_LEAST_WITHOUT = 0.2
+_FALSE_ALARM = 1e-3
 
 #: The anchors on which a view is tested for information about the clusters.
 _FEWEST_TESTED_ROWS = 50
@@ -72,29 +84,89 @@ def warn_of_empty_rows(count: int, example: Any) -> None:
     _warn(f"{count} samples, such as {example}, have no view: their label is -1")
 
 
-def check_labels(sample: FitSample, labels: np.ndarray) -> dict[str, float]:
-    """Measure how far the clusters follow the missing pattern and the batches, and warn."""
+def check_labels(method: Method, sample: FitSample, labels: np.ndarray) -> dict[str, float]:
+    """Measure how far the clusters follow what is missing and the batches, and warn.
+
+    `labels` are those of the scan, by their final numbers.
+    """
     found = len(np.unique(labels[labels >= 0]))
     if found < min(sample.n_clusters, sample.n_distinct):
         _warn(f"only {found} distinct clusters were found, of the {sample.n_clusters} asked for")
-    rows = sample.rows[sample.subsample]
+    rows = np.sort(sample.rows[sample.subsample])
+    labels = labels[rows]
     scan = sample.scan
-    pattern = np.unique(np.packbits(scan.mask[rows], axis=1), axis=0, return_inverse=True)[1]
-    checks = {"pattern_information": _information(labels[rows], pattern.ravel())}
-    if checks["pattern_information"] > MOST_PATTERN_INFORMATION:
-        _warn(
-            "the clusters follow the pattern of missing views (adjusted mutual information "
-            f"{checks['pattern_information']:.2f}), so they may be an artefact of it; "
-            "with TCGL or CISCAL, min_anchor_views=2 can help"
-        )
+
+    advice = ""
+    has_anchors = "min_anchor_views" not in method.ignored_parameters(sample.shape)
+    if has_anchors and method.min_anchor_views < 2:
+        advice = "; min_anchor_views=2 can help"
+    traits = [f"{verb} view {name!r}" for verb in ("have", "lack") for name in scan.names]
+    groups = _by_pattern(scan.mask[rows], traits)
+    information = _check("the pattern of missing views", labels, groups, advice)
+
+    if scan.has_empty_cells:
+        reads = {"raw": scan.source(rows)}
+        sums = sample.engine.run("checking labels", _empty_cells, None, range(len(rows)), reads)
+        n_empty = np.concatenate(sums["n_empty"])
+        usual = n_empty.sum(axis=0) / scan.mask[rows].sum(axis=0).clip(1)
+        traits = [f"have {how} in {name!r}" for how in ("many", "few") for name in scan.names]
+        groups = _by_pattern(n_empty > usual, traits)
+        advice = "; see whether they stay without the columns that have those cells"
+        information = max(information, _check("the pattern of empty cells", labels, groups, advice))
+
+    checks = {"pattern_information": information}
     if scan.batch.max() >= 0:
-        checks["batch_information"] = _information(labels[rows], scan.batch[rows])
-        if checks["batch_information"] > MOST_PATTERN_INFORMATION:
-            _warn(
-                "the clusters follow the batches (adjusted mutual information "
-                f"{checks['batch_information']:.2f}), even after centring each"
-            )
+        batch = scan.batch[rows] + 1
+        traits = ["are of no batch"] + ["are of one batch"] * batch.max()
+        groups = _Groups(batch, membership(batch, len(traits)), traits)
+        advice = ", although the batches were corrected for"
+        checks["batch_information"] = _check("the batches", labels, groups, advice)
     return checks
+
+
+class _Groups(NamedTuple):
+    """Each sample's group, and traits x samples with 1 for those that have each of the `traits`."""
+
+    group: np.ndarray
+    has_trait: sparse.csr_array
+    traits: list[str]
+
+
+def _by_pattern(flags: np.ndarray, traits: list[str]) -> _Groups:
+    """Group samples by their flags. The traits are to have each flag, and then to lack each."""
+    pattern = np.unique(np.packbits(flags, axis=1), axis=0, return_inverse=True)[1].ravel()
+    return _Groups(pattern, sparse.csr_array(np.vstack([flags.T, ~flags.T]), dtype=float), traits)
+
+
+def _check(what: str, labels: np.ndarray, groups: _Groups, advice: str) -> float:
+    """Warn if the clusters follow the groups, or if some have hardly a sample without a trait."""
+    information = _information(labels, groups.group)
+    if information > MOST_PATTERN_INFORMATION:
+        _warn(
+            f"the clusters follow {what} (adjusted mutual information {information:.2f}), so they "
+            f"may be an artefact{advice}"
+        )
+        return information
+    sizes = np.bincount(labels)
+    counts = (membership(labels, len(sizes)) @ groups.has_trait.T).tocoo()
+    size = sizes[counts.row]
+    n_without = size - counts.data.astype(int)
+    share_without = 1 - groups.has_trait.sum(axis=1)[counts.col] / len(labels)
+    is_confined = (share_without >= _LEAST_WITHOUT) & (n_without < _SCARCE * share_without * size)
+    is_confined &= bdtr(n_without, size, share_without) < _FALSE_ALARM / counts.nnz
+    if is_confined.any():
+        at = np.flatnonzero(is_confined)[0]
+        clusters = np.unique(counts.row[is_confined])
+        _warn(
+            f"some clusters ({listed(clusters)}) follow {what}: in cluster {counts.row[at]}, "
+            f"{counts.data[at] / size[at]:.0%} of the samples {groups.traits[counts.col[at]]}, "
+            f"against {1 - share_without[at]:.0%} of all. So they may be an artefact{advice}"
+        )
+    return information
+
+
+def _empty_cells(_: None, raw: RawRows) -> tuple[dict, PartialSums]:
+    return {}, {"n_empty": [np.column_stack(list(map(count_empty, raw.views))) * raw.mask]}
 
 
 def warn_of_copies(count: int, cluster: Any, sizes: np.ndarray, numbers: np.ndarray) -> None:

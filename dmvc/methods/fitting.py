@@ -344,7 +344,7 @@ def _result(
     tree = replace(solution.tree, leaf_sizes=labelled.leaf_sizes)
     if tree.candidates:
         choosing.warn_about_choice(method.n_clusters, sample.n_clusters, tree.candidates)
-    checks = diagnostics.check_labels(sample, labels)
+    checks = diagnostics.check_labels(method, sample, numbers[labels])
     if job.sampling.safeguards:
         cluster = _labels_at(scan, labelled, scan.repeats.row)
         diagnostics.warn_of_copies(scan.repeats.n_copies, cluster, labelled.sizes, numbers)

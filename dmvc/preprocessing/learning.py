@@ -106,6 +106,9 @@ def learn_preparation(
     if not is_declared:
         kind = kind_of(rows, varying, fill, mostly_zero, min(least) < 0, kind == "scaled")
         kind = "lsi" if kind == "tfidf" and n_batches > 1 else kind
+    if kind in ("tfidf", "lsi", "binary"):
+        # These are not centred, so it is 0 that adds nothing to a cosine.
+        fill = np.zeros(len(varying))
     has_own_unit = kind in ("tfidf", "lsi") or (kind == "counts" and not is_declared)
     unit = unit_of(nonzero_sizes(rows, varying)) if has_own_unit else 1.0
     # Z-scores of rare counts are noise until they are reduced.

@@ -51,7 +51,7 @@ class Preparation:
     kind: str
     #: The view's columns that vary.
     varying: np.ndarray
-    #: Their means, which stand in for empty cells.
+    #: Their means, or zeros, which stand in for the empty cells that have no estimate.
     fill: np.ndarray
     #: The varying columns that are used.
     selected: np.ndarray

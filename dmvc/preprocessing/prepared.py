@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmvc.data.views import Matrix, View, iter_pieces, rows_at, spread_rows
+from dmvc.preprocessing.empty_cells import EmptyCells
 from dmvc.preprocessing.hashing import hash_rows
 from dmvc.preprocessing.preparation import Preparation
 from dmvc.runtime.serialization import stored_as
@@ -39,7 +40,7 @@ class RawRows(NamedTuple):
         return rows_at(self.views[v], np.flatnonzero(self.mask[:, v]))
 
 
-@stored_as("views preparations view_weights unrelated duplicates stand_ins")
+@stored_as("views preparations view_weights unrelated duplicates stand_ins empty_cells")
 @dataclass(frozen=True)
 class Preprocessing:
     """What has been learned about the views: enough to prepare any sample alone."""
@@ -53,6 +54,8 @@ class Preprocessing:
     #: The ascending hashes of the fit's near-duplicates, and of the samples that stand for them.
     duplicates: np.ndarray = field(default_factory=_no_hashes)
     stand_ins: np.ndarray = field(default_factory=_no_hashes)
+    #: Estimates them in the columns where the fit had any. Elsewhere `Preparation.fill` stands in.
+    empty_cells: EmptyCells | None = None
 
     def merged_hashes(self, hashes: np.ndarray) -> np.ndarray:
         """Return the hashes with each near-duplicate as a repeat of its stand-in."""
@@ -64,6 +67,8 @@ class Preprocessing:
     def apply(self, rows: RawRows) -> "PreparedViews":
         """Prepare rows of the views that are in use."""
         mask = without_placeholders(rows, [each.placeholders for each in self.preparations])
+        if self.empty_cells:
+            rows = rows._replace(views=self.empty_cells.filled(rows.views, mask))
         evidence = self._class_evidence(rows)
         views = []
         for preparation, view, has in zip(self.preparations, rows.views, mask.T, strict=True):

@@ -27,6 +27,7 @@ from dmvc.preprocessing.categories import (
 )
 from dmvc.preprocessing.columns import varying_columns
 from dmvc.preprocessing.duplicates import near_duplicates, sign_sketch
+from dmvc.preprocessing.empty_cells import learn_empty_cells
 from dmvc.preprocessing.hashing import place_of, seeded_priority
 from dmvc.preprocessing.kinds import NARROWEST_EMBEDDING, PREPARATIONS, looks_like_raw_counts
 from dmvc.preprocessing.learning import learn_preparation
@@ -202,7 +203,8 @@ def _find_duplicates(
     """Return the ascending hashes of the near-duplicates among the fit's rows, and stand-ins."""
     raw = drawn.raw
     plain = [each.for_duplicates(raw.observed(v)) for v, each in enumerate(learned.preparations)]
-    learned = replace(learned, preparations=plain)
+    # The scatter that empty cells are given would hide the copies among their rows.
+    learned = replace(learned, preparations=plain, empty_cells=None)
     n_read = len(raw.mask)
     sketches = [sign_sketch(learned.apply(raw).views)]
     rest = np.sort(drawn.ranking[n_read : drawn.shape.n])
@@ -304,26 +306,30 @@ def _learn(
     raw = drawn.raw
     used = drawn.used
     messages = list(drawn.messages)
-    more_rows = [partial(_more_rows, engine, scan, v, drawn.ranking, drawn.shape) for v in used]
-    preparations = []
     names = scan.names
     sizes = scan.mask.sum(axis=0)[used]
     observed = [raw.observed(at) for at in range(len(used))]
-    placeholders = find_placeholders(raw) if sampling.safeguards else [np.zeros(0)] * len(used)
     asked = [sampling.preparations[v] for v in used]
     kinds = resolve_assays(observed, sizes, [names[v] for v in used], asked)
-    placeholders = [
-        np.zeros(0) if kind == "categories" else each
-        for kind, each in zip(kinds, placeholders, strict=True)
-    ]
-    candidates = {
-        v: kind
-        for v, rows, kind, tied in zip(used, observed, kinds, placeholders, strict=True)
-        if not len(tied) and may_be_categories(rows, kind, sampling.max_features[v])
-    }
+
+    placeholders = find_placeholders(raw) if sampling.safeguards else [np.zeros(0)] * len(used)
+    candidates = {}
+    for at, (v, kind) in enumerate(zip(used, kinds, strict=True)):
+        if kind == "categories":
+            placeholders[at] = np.zeros(0)
+        is_plain = not len(placeholders[at])
+        if is_plain and may_be_categories(observed[at], kind, sampling.max_features[v]):
+            candidates[v] = kind
     questions = _questions(engine, scan, used, candidates, sampling.seed)
     measured = without_placeholders(raw, placeholders)
-    for at, (v, rows, kind) in enumerate(zip(used, observed, kinds, strict=True)):
+
+    empty_cells = learn_empty_cells(raw.views, measured, [not questions.get(v) for v in used])
+    if empty_cells:
+        raw = raw._replace(views=empty_cells.filled(raw.views, measured))
+
+    preparations = []
+    for at, (v, kind) in enumerate(zip(used, kinds, strict=True)):
+        rows = raw.observed(at)
         name = names[v]
         batch = raw.batch[raw.mask[:, at]]
         n_tied = len(batch) - measured[:, at].sum()
@@ -337,7 +343,11 @@ def _learn(
             if abs(raw.views[at][np.flatnonzero(raw.mask[:, at] & ~measured[:, at])[:64]]).sum():
                 rows = rows_at(raw.views[at], np.flatnonzero(measured[:, at]))
                 batch = raw.batch[measured[:, at]]
-        options = (sampling.n_batches, sampling.max_features[v], sampling.safeguards, more_rows[at])
+        more_rows = None
+        # More rows of one view alone would come without the estimates.
+        if not (empty_cells and len(empty_cells.targets[at].columns)):
+            more_rows = partial(_more_rows, engine, scan, v, drawn.ranking, drawn.shape)
+        options = (sampling.n_batches, sampling.max_features[v], sampling.safeguards, more_rows)
         try:
             learned = learn_preparation(rows, kind, batch, *options, questions.get(v))
         except InputError as error:
@@ -361,4 +371,5 @@ def _learn(
                 f"samples of view {name!r} to learn from, so those {is_tiny.sum():,} samples are "
                 "centred on all batches"
             )
-    return Preprocessing(used, preparations, np.ones(len(used), np.float32)), messages
+    weights = np.ones(len(used), np.float32)
+    return Preprocessing(used, preparations, weights, empty_cells=empty_cells), messages

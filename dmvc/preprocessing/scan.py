@@ -66,6 +66,7 @@ class InputScan:
     #: The input rows with a view that are not in a bottom-k sample, since it was full.
     n_left_out: int
     repeats: Repeats
+    has_empty_cells: bool
 
     def input_rows(self, rows: np.ndarray) -> np.ndarray:
         """Return the rows of the input that some rows of the scan are."""
@@ -141,7 +142,7 @@ def scan_input(engine: Engine, blocks: InputBlocks, keep: BottomK | None = None)
             break
     for name, count in zip(blocks.names, sums["empty_cells"], strict=True):
         if count:
-            message = f"view {name!r} has {count} empty cells; each counts as its column's mean"
+            message = f"view {name!r} has {count} empty cells, which are estimated or left out"
             warnings.warn(message, DataWarning, stacklevel=2)
     if keep:
         kept = kept.take(np.argsort(kept.row))
@@ -157,6 +158,7 @@ def scan_input(engine: Engine, blocks: InputBlocks, keep: BottomK | None = None)
         digest=DIGEST_PREFIX + "".join(f"{each:016x}" for each in sums["digest"]),
         n_left_out=sums["n_with_a_view"] - len(kept.row) if is_full else 0,
         repeats=_most_repeated(sums["copies"], sums["copied"]),
+        has_empty_cells=bool(sums["empty_cells"].any()),
     )
 
 

@@ -146,7 +146,7 @@ def _alignment(
             raise InputError(f"{problem}, which is over half of what the model uses")
         stand_in = _stand_in(view, prepared)
         factors[absent] = stand_in
-        fate = "0" if stand_in == 0 else "their means in the fit"
+        fate = "0" if stand_in == 0 else "empty cells"
         warnings.warn(f"{problem}; they count as {fate}", DataWarning, stacklevel=2)
     return _Alignment(np.maximum(columns, 0), factors, sorted(unseen))
 

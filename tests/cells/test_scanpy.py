@@ -118,7 +118,7 @@ def test_a_series_of_types_is_matched_by_its_index():
 def test_an_antibody_that_a_query_lacks_counts_the_same_however_it_is_stored():
     model, dense = dmvc.TCGL(4, max_iter=0).fit({"adt": annotated("adt")}), annotated("adt")[:, 2:]
     stored = anndata.AnnData(sparse.csr_matrix(dense.X), dense.obs, dense.var)
-    with pytest.warns(DataWarning, match="lacks 2 .* count as their means"):
+    with pytest.warns(DataWarning, match="lacks 2 .* count as empty cells"):
         found = [model.transform({"adt": query}) for query in (dense, stored)]
     assert_allclose(*found, atol=1e-4)
 

@@ -65,13 +65,12 @@ def test_labels_keep_their_ids_as_text(frames, command):
     assert "\n'=1+1," in Path("out/labels.csv").read_text()
 
 
-def test_empty_cells_count_as_the_mean_and_are_counted(frames):
+def test_empty_cells_are_counted_and_change_no_cluster(frames):
     gappy = frames["a"].copy()
     gappy.iloc[[1, 5, 9], 2] = np.nan
     with pytest.warns(DataWarning, match="view 'a' has 3 empty cells"):
         found = dmvc.TCGL(2).fit(frames | {"a": gappy})
-    filled = dmvc.TCGL(2).fit(frames | {"a": gappy.fillna(gappy.mean())})
-    assert abs(found.affinity_ - filled.affinity_).max() < 1e-4
+    assert_array_equal(found.labels_, dmvc.TCGL(2).fit_predict(frames))
 
 
 def test_empty_and_constant_columns_are_ignored(frames):

@@ -256,7 +256,7 @@ class CISCAL(MultiViewClustering):
         """Return the parameters of the other solver, and of terms that are switched off."""
         rules = [
             ("solver", "gradient", ["penalty", "penalty_growth"]),
-            ("solver", "alm", ["n_rounds"]),
+            ("solver", "alm", ["n_rounds", "min_anchor_views"]),
             ("cluster_weight", 0, ["n_rounds"]),
             ("loss", "frobenius", ["loss_scale"]),
             ("corrections", False, ["correction_weight", "correction_norms"]),

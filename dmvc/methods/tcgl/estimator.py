@@ -165,8 +165,8 @@ class TCGL(MultiViewClustering):
     matching_ : dict or None
         With ``match``, the clusters that are kept, new, gone, split or merged.
     checks_ : dict
-        Adjusted mutual information of the clusters with the pattern of missing views
-        ("pattern_information") and with the batches, if any ("batch_information").
+        Adjusted mutual information of the clusters with the pattern of missing views or of empty
+        cells ("pattern_information"), and with the batches, if any ("batch_information").
 
     Examples
     --------
