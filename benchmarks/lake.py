@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import zarr
-from common import median_seconds, meets, print_table, run_python, timed
+from common import median_seconds, meets, print_table, run_python, timed, topics
 from pyarrow import parquet
 
 import dmvc
@@ -24,6 +24,7 @@ from dmvc.trials.masks import random_mask
 from dmvc.trials.metrics import score
 
 _FILE_ROWS = 250_000
+_WIDE_FILE_ROWS = 50_000
 #: Runs a command, and prints the peak memory and the CPU time of that process without its workers.
 _DRIVER = """
 import atexit, resource
@@ -59,6 +60,34 @@ def planted_lake(folder, n_samples, width=32):
             path = folder / name / f"part-{start // _FILE_ROWS}.parquet"
             parquet.write_table(table, path, 2**16, use_dictionary=False)
     return [folder / name for name in "abc"], classes
+
+
+def topics_lake(folder, n_samples):
+    """Write `topics` at missing rate 0.3 as a folder per view, each in its own row order.
+
+    Return the inputs, and the classes by id.
+    """
+    random = np.random.default_rng(0)
+    inputs = [folder / "text", folder / "image"]
+    for table in inputs:
+        table.mkdir(parents=True)
+    # The rows wait in files, so that they can be shuffled at any size.
+    views = [
+        np.memmap(folder / f"{width}.raw", np.float32, "w+", shape=(n_samples, width))
+        for width in (768, 384)
+    ]
+    classes = np.empty(n_samples, int)
+    for part, start in enumerate(range(0, n_samples, _WIDE_FILE_ROWS)):
+        rows = slice(start, min(start + _WIDE_FILE_ROWS, n_samples))
+        (views[0][rows], views[1][rows]), classes[rows] = topics(rows.stop - start, 0, part)
+    for table, view, has in zip(inputs, views, random_mask(n_samples, 2, 0.3, 0).T, strict=True):
+        order = random.permutation(np.flatnonzero(has))
+        for part, start in enumerate(range(0, len(order), _WIDE_FILE_ROWS)):
+            ids = order[start : start + _WIDE_FILE_ROWS]
+            rows = pa.table({"id": ids, "vector": vectors(np.asarray(view[ids]))})
+            parquet.write_table(rows, table / f"part-{part}.parquet", 2**13)
+        Path(view.filename).unlink()
+    return inputs, classes
 
 
 def convert(scratch, _):
