@@ -23,11 +23,23 @@ from zarr.codecs import BloscCodec
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ObjectStore, StorePath
 
-from dmvc.data.views import PIECE_BYTES, Matrix, View, is_in_memory, is_sparse, iter_pieces
+from dmvc.data.chunks import GAPS, DenseWriter, StoredDense, is_plain, narrowest_dtype, stored_dtype
+from dmvc.data.views import (
+    PIECE_BYTES,
+    Matrix,
+    View,
+    is_dask,
+    is_in_memory,
+    is_sparse,
+    iter_pieces,
+    regrouped,
+)
 from dmvc.errors import InputError
 from dmvc.redaction import without_secrets
 
 _SPARSE_CHUNK = 2**18
+#: Chunks that are written side by side, which hides an object store's latency.
+_CHUNKS_AT_ONCE = 2
 
 
 class StoredSparse:
@@ -66,10 +78,31 @@ class StoredSparse:
         return InputError(f"{self.store_path} is damaged: a chunk of it is missing")
 
 
-def write_view(parent: zarr.Group, name: str, view: View) -> View:
-    """Copy a view into ``parent[name]`` one piece at a time, and return the copy."""
-    pieces = (piece for _, piece in iter_pieces(view))
-    return write_pieces(parent, name, pieces, view.shape[1], view.dtype, is_sparse(view))
+def write_view(
+    parent: zarr.Group, name: str, view: View, pieces: Iterable[Matrix] | None = None
+) -> View:
+    """Copy a view into ``parent[name]`` one piece at a time, and return the copy.
+
+    `pieces` are its rows, if some of them are to be blanked. Dense values stay as narrow as they
+    are.
+    """
+    n_rows, width = view.shape
+    pieces = pieces or (piece for _, piece in iter_pieces(view))
+    if is_sparse(view):
+        return write_pieces(parent, name, pieces, width, view.dtype, as_sparse=True)
+    # A Dask array is computed only once, so its type has to tell.
+    dtype = stored_dtype(view.dtype) if is_dask(view) else narrowest_dtype(view)
+    height = min(chunk_rows(width), n_rows)
+    writer = DenseWriter(parent, name, view.shape, height, dtype)
+    step = min(_CHUNKS_AT_ONCE * height, n_rows)
+    for at, rows in enumerate(regrouped(map(writer.encode, pieces), step)):
+        writer.write(at * step, rows)
+    return open_view(parent, name)
+
+
+def chunk_rows(width: int) -> int:
+    """Return the height of the chunks of a dense matrix that is written as a stream."""
+    return max(1, PIECE_BYTES // (8 * max(width, 1)))
 
 
 def write_pieces(
@@ -87,8 +120,7 @@ def write_pieces(
     dtype = np.result_type(dtype, np.float32)
     if as_sparse:
         return _write_sparse(parent.create_group(name), pieces, width, dtype)
-    rows = max(1, PIECE_BYTES // (8 * max(width, 1)))
-    array = _Growing(parent, name, (rows, width), dtype, np.nan)
+    array = _Growing(parent, name, (chunk_rows(width), width), dtype, np.nan)
     for piece in pieces:
         array.add(np.asarray(piece, dtype))
     return array.finish()
@@ -97,7 +129,12 @@ def write_pieces(
 def open_view(parent: zarr.Group, name: str) -> View:
     """Open a matrix that `write_view` or `write_pieces` wrote."""
     node = parent[name]
-    return StoredSparse(node) if isinstance(node, zarr.Group) else node
+    if isinstance(node, zarr.Group):
+        return StoredSparse(node)
+    if not is_plain(node):
+        return node
+    gaps = None if node.dtype.kind == "f" else cast(zarr.Array, parent[name + GAPS])
+    return StoredDense(node, gaps)
 
 
 def absent_chunks(array: zarr.Array) -> tuple[int, int]:

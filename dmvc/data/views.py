@@ -82,6 +82,11 @@ View: TypeAlias = Any
 PIECE_BYTES = 4 * 2**20
 
 
+def least_read_bytes(is_local: bool) -> int:
+    """Return the bytes that cost about as much to move as one more read does to start."""
+    return 2**15 if is_local else 2**21
+
+
 def working_dtype(stored: Any) -> np.dtype:
     """Return the type in which stored numbers are used. SciPy and Numba take no others."""
     dtype = np.dtype(stored)
@@ -135,7 +140,7 @@ def read_rows(view: View, start: int, stop: int) -> Matrix:
     """Return rows ``start:stop`` of a view, dense or sparse as the view is."""
     rows = view[start:stop]
     if is_dask(rows):
-        rows = rows.compute()
+        rows = rows.compute().astype(working_dtype(rows.dtype), copy=False)
     return sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
 
 
@@ -171,6 +176,25 @@ def from_pieces(pieces: Iterable[Matrix], shape: tuple[int, ...]) -> Matrix:
         rows[start : start + len(piece)] = piece
         start += len(piece)
     return rows
+
+
+def regrouped(pieces: Iterable[np.ndarray], step: int) -> Iterator[np.ndarray]:
+    """Yield the rows of dense pieces `step` at a time, in a buffer that is used again."""
+    buffer = np.empty(0)
+    filled = 0
+    for piece in pieces:
+        if not buffer.size:
+            buffer = np.empty((step, piece.shape[1]), piece.dtype)
+        while len(piece):
+            count = min(len(piece), step - filled)
+            buffer[filled : filled + count] = piece[:count]
+            piece = piece[count:]
+            filled += count
+            if filled == step:
+                yield buffer
+                filled = 0
+    if filled:
+        yield buffer[:filled]
 
 
 def stack_rows(parts: list[Matrix]) -> Matrix:

@@ -18,7 +18,8 @@ from dmvc.graph.quantisers import Cells, Coder, Space
 from dmvc.graph.search import NeighbourSearch
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
 from dmvc.runtime.engine import Engine, PartialSums
-from dmvc.runtime.sources import ArraySource, Combined, Shuffled, Source
+from dmvc.runtime.exchange import Shuffled, relayed
+from dmvc.runtime.sources import ArraySource, Combined, Source
 from dmvc.runtime.stores import ArrayGroup, Field
 
 #: A sample keeps as many links as this many views can give it.
@@ -150,7 +151,10 @@ class Indexing:
         probes = Field([probe_count(n, len(cells))], "int32")
         fields = {"codes": Field([self.coder.width], "int16"), "probes": probes}
         routed = engine.committed_group("routed", n, fields)
-        graph = engine.checkpoint("index", SampleGraph, partial(self._sort, cells, routed))
+        places, rows = self._route(cells, routed)
+        routed, places = relayed(engine, routed, places, shard_rows(n, 2 * self.coder.width))
+        sort = partial(self._sort, cells, routed, places, rows)
+        graph = engine.checkpoint("index", SampleGraph, sort)
         engine.drop(routed)
         assert graph.shards is not None
         engine.checkpoint("searched", dict, partial(self._search, graph, graph.shards))
@@ -187,8 +191,9 @@ class Indexing:
         places[order] = np.arange(n, dtype=np.int32)
         return places, rows[order]
 
-    def _sort(self, cells: Cells, routed: ArrayGroup) -> SampleGraph:
-        (places, rows) = self._route(cells, routed)
+    def _sort(
+        self, cells: Cells, routed: ArrayGroup, places: np.ndarray, rows: np.ndarray
+    ) -> SampleGraph:
         n = routed.n_rows
         engine = replace(self.engine, block_rows=shard_rows(n, 2 * self.coder.width))
         shards = engine.new_group("shards", n, routed.fields)

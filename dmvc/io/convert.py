@@ -9,8 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from dmvc.data.chunks import stored_dtype
 from dmvc.data.dataset import Dataset
 from dmvc.data.stored import store_urls
 from dmvc.data.views import is_dask_frame, is_sparse
@@ -141,7 +140,7 @@ def _folder_near(place: str) -> Path | None:
 
 def _check_disk(dataset: Dataset, folder: Path) -> None:
     needed = sum(
-        view.shape[0] * view.shape[1] * np.result_type(view.dtype, np.float32).itemsize
+        view.shape[0] * view.shape[1] * stored_dtype(view.dtype).itemsize
         for view in dataset.views
         if not is_sparse(view)
     )

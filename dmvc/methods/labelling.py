@@ -193,9 +193,10 @@ def label_input(
         reads["solved"] = Among(ArraySource(solved.rows), solved.rows)
         reads |= {name: Among(each, solved.rows) for name, each in solved.stored.reads.items()}
     task = _Task(labeller, solved.stored.label if solved else None, n_clusters, engine.block_rows)
-    if not solved and all(map(_is_light, fields.values())):
+    is_light = not solved and all(map(_is_light, fields.values()))
+    if is_light:
         engine = blocks.with_large_blocks(engine)
-    group = engine.committed_group("result", n, fields)
+    group = engine.committed_group("result", n, fields, is_light and blocks.source.shared)
     sums = engine.run_committed("labelling", _label_block, task, reads, group)
 
     sources: dict[str, Source] = {name: engine.field(group, name) for name in fields}

@@ -179,7 +179,7 @@ def _is_mapped(name: str, array: zarr.Array) -> bool:
 
 def _read_large(group: zarr.Group, name: str, room: int) -> np.ndarray | sparse.csr_array:
     view = open_view(group, name)
-    pieces = (piece for _, piece in iter_pieces(view if is_sparse(view) else _whole(view)))
+    pieces = (piece for _, piece in iter_pieces(view if is_sparse(view) else _whole(group[name])))
     return (join_sparse if is_sparse(view) else join_dense)(pieces, room)
 
 

@@ -14,7 +14,7 @@ from dmvc.data.views import Matrix, View, is_sparse, read_rows, row_bytes
 from dmvc.preprocessing.hashing import hash_rows, row_hashes
 from dmvc.preprocessing.prepared import RawRows
 from dmvc.preprocessing.schema import Schema
-from dmvc.runtime.columns import column_source
+from dmvc.runtime.columns import column_source, for_messages
 from dmvc.runtime.engine import Engine
 from dmvc.runtime.sources import ArraySource, Combined, Held, Source
 from dmvc.runtime.visibility import stage_views
@@ -75,7 +75,7 @@ class InputBlocks:
         parts: list[Source] = [
             ArraySource(range(data.n_samples)),
             _ViewRows(views, shared),
-            column_source(engine, data.per_sample("ids")),
+            for_messages(column_source(engine, data.per_sample("ids"))),
             _Nothing() if declared is None else column_source(engine, declared),
             ArraySource(schema.batch_codes(data)) if schema.batches else _Nothing(),
         ]

@@ -13,7 +13,7 @@ from dmvc.data.stored import carries_credentials
 from dmvc.errors import RunError
 from dmvc.runtime.engine import Engine
 from dmvc.runtime.executors import DaskExecutor
-from dmvc.runtime.sources import ArraySource, Source
+from dmvc.runtime.sources import ArraySource, Held, Source
 
 
 class Columns(NamedTuple):
@@ -56,6 +56,28 @@ def column_source(engine: Engine, values: Any) -> Source:
         shared = isinstance(values, StoredColumn) and not carries_credentials(values)
         shared = shared and not executor.require(partial(_see_column, values))
     return _ColumnSource(values, shared)
+
+
+def for_messages(source: Source) -> Source:
+    """Return a source whose rows a task reads only if it looks one up, as for an error."""
+    return _Deferred(source) if isinstance(source, _ColumnSource) and source.shared else source
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    source: Source
+    shared = True
+
+    def cut(self, start: int, stop: int) -> Held:
+        return Held(_Unread(self.source.cut(start, stop)))
+
+
+@dataclass(frozen=True)
+class _Unread:
+    read: Callable[[], Any]
+
+    def __getitem__(self, row: int) -> Any:
+        return self.read()[row]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Map pure functions over row blocks, add up their small results, and loop with checkpoints."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from dataclasses import field as dataclass_field
 from functools import cache, partial
@@ -9,9 +9,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from dmvc.data.views import Matrix
+from dmvc.data.views import Matrix, stack_rows
 from dmvc.runtime.checkpoints import Checkpoints
-from dmvc.runtime.executors import Executor, LocalExecutor
+from dmvc.runtime.executors import Executor, LocalExecutor, task_shares
 from dmvc.runtime.sources import FieldSource, Held, Source
 from dmvc.runtime.stores import ArrayGroup, Field, MemoryStore, Store
 
@@ -24,10 +24,12 @@ Task: TypeAlias = Callable[..., tuple[dict[str, Matrix], PartialSums]]
 #: ``progress(stage, done, total)``
 Progress: TypeAlias = Callable[[str, int, int], None]
 
-_TASKS_PER_SLOT = 12
-_MOST_BLOCKS_PER_TASK = 32
-#: A long pass commits after this many blocks per slot.
+#: A long pass commits once its tasks have done this many blocks per slot.
 _BLOCKS_PER_COMMIT = 64
+#: Blocks of light results are stored together, up to this size.
+_JOINED_BYTES = 2**23
+#: They are not joined so far that a slot has fewer than this many to write.
+_JOINED_PER_SLOT = 24
 _T = TypeVar("_T")
 
 
@@ -51,13 +53,26 @@ class Engine:
         """Return the result of a step, computing it only if no earlier attempt has."""
         return self.checkpoints.checkpoint(name, kind, compute) if self.checkpoints else compute()
 
-    def new_group(self, name: str, n_rows: int, fields: dict[str, Field]) -> ArrayGroup:
-        """Make room for what a pass will write."""
+    def new_group(
+        self, name: str, n_rows: int, fields: dict[str, Field], is_light: bool = False
+    ) -> ArrayGroup:
+        """Make room for what a pass will write.
+
+        The dense results of a pass that `is_light` are far smaller than what it reads. Those of
+        several blocks then share a chunk, so that writing and reading them takes few requests.
+        """
         if self.checkpoints:
             self.checkpoints.clear_attempts(name)
             # Tasks of a killed driver may still be writing under the name that it gave them.
             name = f"{name}@{self.checkpoints.owner}"
-        group = ArrayGroup(name, n_rows, min(self.block_rows, n_rows), fields)
+        rows = min(self.block_rows, n_rows)
+        parts = 1
+        if is_light and self.store.shared:
+            slots = self.executor.slots()
+            room = min(_JOINED_BYTES, self.spare_bytes // slots)
+            row_bytes = sum(field.row_bytes for field in fields.values())
+            parts = max(min(room // row_bytes, n_rows // (_JOINED_PER_SLOT * slots)) // rows, 1)
+        group = ArrayGroup(name, n_rows, rows * parts, fields, parts)
         self.store.create(group)
         return group
 
@@ -90,18 +105,38 @@ class Engine:
 
         `writes` must be a `committed_group`.
         """
-        step = writes.block_rows * _BLOCKS_PER_COMMIT * self.executor.slots()
+        step = writes.block_rows // writes.parts * _BLOCKS_PER_COMMIT * self.executor.slots()
+        n = writes.n_rows
         total: PartialSums = {}
-        for start in range(0, writes.n_rows, step):
-            rows = range(start, min(start + step, writes.n_rows))
-            work = partial(self.run, label, task, shared, rows, reads, writes)
-            name = f"{writes.name.partition('@')[0]}-{rows.start}-{rows.stop}"
-            total = _joined(total, self.checkpoint(name, dict, work))
+        start = 0
+        running = None
+
+        def work() -> dict[str, Any]:
+            # One pass serves all commits, so workers neither wait for one nor get `shared` anew.
+            nonlocal running
+            if running is None:
+                tasks = self._tasks(label, task, shared, range(start, n), reads, writes)
+                running = stack.enter_context(closing(tasks))
+            added: PartialSums = {}
+            for stop, sums in running:
+                added = _joined(added, sums)
+                if stop >= start + step:
+                    break
+            return {"stop": stop, "sums": added}
+
+        with ExitStack() as stack:
+            while start < n:
+                done = self.checkpoint(f"{writes.name.partition('@')[0]}-{start}", dict, work)
+                total = _joined(total, done["sums"])
+                start = done["stop"]
         return total
 
-    def committed_group(self, name: str, n_rows: int, fields: dict[str, Field]) -> ArrayGroup:
+    def committed_group(
+        self, name: str, n_rows: int, fields: dict[str, Field], is_light: bool = False
+    ) -> ArrayGroup:
         """Return a new group, or the one that an earlier attempt began to fill."""
-        return self.checkpoint(name, ArrayGroup, partial(self.new_group, name, n_rows, fields))
+        create = partial(self.new_group, name, n_rows, fields, is_light)
+        return self.checkpoint(name, ArrayGroup, create)
 
     def run(
         self,
@@ -129,29 +164,51 @@ class Engine:
         writes : ArrayGroup, optional
             Where the returned arrays go.
         """
+        total: PartialSums = {}
+        with closing(self._tasks(label, task, shared, rows, reads, writes)) as tasks:
+            for _, sums in tasks:
+                total = _joined(total, sums)
+        return total
+
+    def _tasks(
+        self,
+        label: str,
+        task: Task,
+        shared: Any,
+        rows: range,
+        reads: Mapping[str, Source],
+        writes: ArrayGroup | None,
+    ) -> Generator[tuple[int, PartialSums]]:
+        """Run a pass, and yield each task's last row + 1 and its partial sums, in order."""
         step = writes.block_rows if writes else self.block_rows
-        spans = [(start, min(start + step, rows.stop)) for start in rows[::step]]
+        part_rows = step // writes.parts if writes else step
+        starts = rows[::step]
         remote = self.executor.remote
         sent = {name for name, source in reads.items() if remote and not source.shared}
         returned = writes is not None and remote and not self.store.shared
-        per_task = len(spans) // (_TASKS_PER_SLOT * self.executor.slots())
-        per_task = 1 if sent or returned else min(max(per_task, 1), _MOST_BLOCKS_PER_TASK)
+        # Rows that pass through the driver do so a block at a time.
+        slots = len(starts) if sent or returned else self.executor.slots()
+        shares = [starts[share] for share in task_shares(len(starts), slots)]
 
-        def block(start: int, stop: int) -> tuple[int, dict[str, Callable]]:
+        def part(start: int) -> dict[str, Callable]:
+            stop = min(start + part_rows, rows.stop)
             readers = {name: source.cut(start, stop) for name, source in reads.items()}
-            return start, readers | {name: Held(readers[name]()) for name in sent}
+            return readers | {name: Held(readers[name]()) for name in sent}
 
-        firsts = range(0, len(spans), per_task)
-        jobs = ([block(*span) for span in spans[at : at + per_task]] for at in firsts)
+        def block(start: int) -> _Block:
+            return start, list(map(part, range(start, min(start + step, rows.stop), part_rows)))
+
+        jobs = (list(map(block, share)) for share in shares)
         work = _Work(task, shared, self.store if writes and not returned else None, writes)
-        total: PartialSums = {}
-        self.report(label, 0, len(firsts))
-        for done, (sums, unwritten) in enumerate(self.executor.map(label, _run, work, jobs), 1):
+        done = 0
+        self.report(label, done, len(starts))
+        results = self.executor.map(label, _run, work, jobs)
+        for (sums, unwritten), share in zip(results, shares, strict=True):
             for start, arrays in unwritten:
                 self.store.write(writes, start, arrays)  # type: ignore[arg-type]
-            total = _joined(total, sums)
-            self.report(label, done, len(firsts))
-        return total
+            done += len(share)
+            self.report(label, done, len(starts))
+            yield min(share[-1] + step, rows.stop), sums
 
     def report(self, label: str, done: int, total: int) -> None:
         """Show how far a stage has come."""
@@ -178,17 +235,27 @@ class _Work:
     writes: ArrayGroup | None
 
 
-def _run(work: _Work, blocks: list[tuple[int, dict[str, Callable]]]) -> tuple[PartialSums, list]:
+#: A block's first row, and the readers of each of its parts.
+_Block: TypeAlias = tuple[int, list[dict[str, Callable]]]
+
+
+def _run(work: _Work, blocks: list[_Block]) -> tuple[PartialSums, list]:
     total: PartialSums = {}
     unwritten = []
-    for start, readers in blocks:
-        arrays, sums = work.task(work.shared, **{name: read() for name, read in readers.items()})
+    for start, parts in blocks:
+        found = []
+        for readers in parts:
+            arrays, sums = work.task(
+                work.shared, **{name: read() for name, read in readers.items()}
+            )
+            found.append(arrays)
+            total = _joined(total, sums)
+        arrays = {name: stack_rows([each[name] for each in found]) for name in arrays}
         if work.writes and work.store:
             work.store.write(work.writes, start, arrays)
         elif work.writes:
             unwritten.append((start, arrays))
-        del arrays
-        total = _joined(total, sums)
+        del arrays, found
     return total, unwritten
 
 

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 #: How long a run waits for a new worker after it has lost the last one.
 NO_WORKER_SECONDS = 120
 _POLL_SECONDS = 2
+#: A task takes this fraction of a slot's share of the jobs that are left.
+_SHARES_PER_SLOT = 4
+#: This bounds the work that a dead worker loses.
+_MOST_JOBS_PER_TASK = 256
 #: The requirements that this process has met, as a worker.
 _MET: set[str] = set()
 
@@ -38,6 +42,19 @@ class Executor(Protocol):
 
     def map(self, name: str, function: Callable, shared: Any, jobs: Iterable) -> Iterator:
         """Yield the results in the jobs' order, taking only a few jobs ahead."""
+
+
+def task_shares(n_jobs: int, slots: int) -> Iterator[slice]:
+    """Yield which of a pass's jobs each task takes: many at first, and one at the end.
+
+    Every task costs the driver milliseconds, so tasks are few. The last are short, so that no
+    worker waits long for another.
+    """
+    start = 0
+    while start < n_jobs:
+        count = min(-(-(n_jobs - start) // (_SHARES_PER_SLOT * slots)), _MOST_JOBS_PER_TASK)
+        yield slice(start, start + count)
+        start += count
 
 
 class LocalExecutor:

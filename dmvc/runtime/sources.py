@@ -1,4 +1,4 @@
-"""What a task reads: a field of a group in any order, rows of the input, or a driver's array."""
+"""What a task reads: a field of a group, rows of the input, or a driver's array."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dmvc.data.views import Matrix, View, take_rows
+from dmvc.data.views import Matrix, View, rows_of
 from dmvc.runtime.stores import ArrayGroup, Store, read_range
 
 
@@ -115,38 +115,4 @@ def _combined(combine: Callable, readers: list[Callable]) -> Any:
 
 
 def _take_from_each(views: list[View], rows: np.ndarray) -> list[Matrix]:
-    return [take_rows(view, rows) for view in views]
-
-
-@dataclass(frozen=True)
-class Shuffled:
-    """A dense field whose stored row i is the pass's row ``places[i]``.
-
-    The pass that wrote it sorted each block by place. So any span of places is one run of rows
-    in every block, and each byte is read once.
-    """
-
-    source: FieldSource
-    places: np.ndarray
-
-    @property
-    def shared(self) -> bool:
-        """Whether workers see the store."""
-        return self.source.shared
-
-    def cut(self, start: int, stop: int) -> Callable[[], np.ndarray]:
-        """Return a function that reads these rows."""
-        step = self.source.group.block_rows
-        span = np.array([start, stop], self.places.dtype)
-        firsts = range(0, len(self.places), step)
-        runs = np.array([at + self.places[at : at + step].searchsorted(span) for at in firsts])
-        runs = runs[runs[:, 1] > runs[:, 0]]
-        if not len(runs):
-            return self.source.cut(0, 0)
-        return partial(
-            _read, self.source, runs, np.concatenate([self.places[a:b] for a, b in runs])
-        )
-
-
-def _read(source: FieldSource, runs: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return source.store.read_runs(source.group, source.field, runs)[np.argsort(places)]
+    return [rows_of(view, rows) for view in views]

@@ -1,6 +1,7 @@
 """Where a run keeps its big arrays: the interface, and the store in this process."""
 
 import glob
+import math
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Protocol
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
+from dmvc.data.chunks import chunk_runs
 from dmvc.data.views import Matrix, stack_rows
 from dmvc.errors import InputError, RunError
 from dmvc.runtime.urls import file_system, put_bytes
@@ -25,6 +27,11 @@ class Field:
     dtype: str = "float32"
     sparse: bool = False
 
+    @property
+    def row_bytes(self) -> int:
+        """The size of one row, if it is dense."""
+        return np.dtype(self.dtype).itemsize * math.prod(self.row_shape)
+
 
 @dataclass(frozen=True)
 class ArrayGroup:
@@ -34,6 +41,8 @@ class ArrayGroup:
     n_rows: int
     block_rows: int
     fields: dict[str, Field]
+    #: A task computes each block in so many equal parts, and stores them as one.
+    parts: int = 1
 
 
 class Store(Protocol):
@@ -62,6 +71,9 @@ class Store(Protocol):
 def read_range(store: Store, group: ArrayGroup, field: str, start: int, stop: int) -> Matrix:
     """Read any rows of a field. The caller must not change the result."""
     start = min(start, group.n_rows)
+    stop = min(stop, group.n_rows)
+    if start < stop and not group.fields[field].sparse:
+        return store.read_runs(group, field, chunk_runs(start, stop, group.block_rows))
     first = min(start, group.n_rows - 1) // group.block_rows * group.block_rows
     parts = []
     for begin in range(first, max(stop, first + 1), group.block_rows):
@@ -97,7 +109,7 @@ class MemoryStore:
         """Return some runs of rows, joined."""
         blocks = self._blocks[group.name, field]
         offsets = runs[:, 0] % group.block_rows
-        return np.concatenate(
+        return stack_rows(
             [blocks[a - at][at : at + b - a] for (a, b), at in zip(runs, offsets, strict=True)]
         )
 

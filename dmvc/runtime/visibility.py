@@ -9,16 +9,17 @@ from pickle import PicklingError
 from typing import Any
 
 import numpy as np
+import zarr
 
-from dmvc.data.stored import carries_credentials
+from dmvc.data.chunks import DenseWriter, stored_dtype
+from dmvc.data.stored import carries_credentials, chunk_rows, open_view, store_at, write_view
 from dmvc.data.views import (
-    PIECE_BYTES,
     Matrix,
     View,
+    in_memory,
     is_dask,
     is_in_memory,
     read_rows,
-    row_bytes,
     to_dense,
 )
 from dmvc.errors import RunError
@@ -116,11 +117,7 @@ def stage_views(engine: Engine, views: list[View]) -> tuple[list[View], bool]:
     if all(reachable):
         return views, True
     if checkpoints is None:
-        return [view.compute() if is_dask(view) else view for view in views], False
-    import zarr  # a fit in memory need not wait for it
-
-    from dmvc.data.stored import open_view, store_at, write_view
-
+        return [in_memory(view) if is_dask(view) else view for view in views], False
     checkpoints.clear_attempts("views")
     url = checkpoints.state_url
     path = f"views@{checkpoints.owner}"
@@ -145,23 +142,18 @@ def _store_on_workers(executor: DaskExecutor, group: Any, url: str, name: str, v
     """Compute a Dask array into the store, without its rows passing through the driver."""
     import dask
 
-    height = max(PIECE_BYTES // row_bytes(view), 1)
-    dtype = np.result_type(view.dtype, np.float32)
-    chunks = (height, view.shape[1])
-    layout = {"shape": view.shape, "chunks": chunks, "fill_value": np.nan, "compressors": None}
-    group.create_array(name, dtype=dtype, **layout)
+    height = chunk_rows(view.shape[1])
+    writer = DenseWriter(group, name, view.shape, height, stored_dtype(view.dtype))
     # A task writes whole chunks, since zarr has no locks.
     step = max(view.chunksize[0] // height, 1) * height
     blocks = view.rechunk((step, -1)).to_delayed().ravel()
-    writes = [dask.delayed(_write)(url, name, at * step, rows) for at, rows in enumerate(blocks)]
+    writes = [dask.delayed(_write)(url, writer, at * step, rows) for at, rows in enumerate(blocks)]
     with executor.connected():
         futures = executor.client.compute(writes)
     for future in futures:
         executor.result(future)
 
 
-def _write(url: str, name: str, start: int, rows: np.ndarray) -> None:
-    from dmvc.runtime.zarr_store import open_for_writing
-
+def _write(url: str, writer: DenseWriter, start: int, rows: np.ndarray) -> None:
     with store_errors(url):
-        open_for_writing(url, name)[start : start + len(rows)] = rows
+        writer.write(start, writer.encode(rows))

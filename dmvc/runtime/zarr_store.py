@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import zarr
 
+from dmvc.data.chunks import CutChunkError, RowChunks, create_plain
 from dmvc.data.stored import store_at
 from dmvc.data.views import Matrix, csr_from_counts
 from dmvc.errors import RunError
 from dmvc.runtime.stores import ArrayGroup, remove_tree, store_errors
-from dmvc.runtime.urls import file_system
 
 _SPARSE_CHUNK = 2**18
 _BROKEN = "the state is damaged, so delete it and start the run afresh"
@@ -40,32 +41,18 @@ class ZarrStore:
     def read_block(self, group: ArrayGroup, field: str, start: int) -> Matrix:
         """Read one field of one block, and refuse it if a chunk is gone."""
         path = f"{group.name}/{field}"
-        rows = slice(start, start + group.block_rows)
+        runs = np.array([[start, min(start + group.block_rows, group.n_rows)]])
         if not group.fields[field].sparse:
-            return self._read(path, rows)
-        counts = self._read(f"{path}/counts", rows)
+            return self._read_runs(path, runs)
+        counts = self._read_runs(f"{path}/counts", runs)
         entries = (start // group.block_rows, slice(0, int(counts.sum())))
-        indices, values = (self._read(f"{path}/{part}", entries) for part in ("indices", "values"))
+        indices = self._read_entries(f"{path}/indices", entries)
+        values = self._read_entries(f"{path}/values", entries)
         return csr_from_counts(counts, indices, values, group.fields[field].row_shape[0])
 
     def read_runs(self, group: ArrayGroup, field: str, runs: np.ndarray) -> np.ndarray:
-        """Read runs of rows as ranges of bytes, where zarr would read a whole chunk for each."""
-        about = group.fields[field]
-        system, root = file_system(f"{self.url}/{group.name}/{field}")
-        dtype = np.dtype(about.dtype).newbyteorder("<")
-        row_bytes = dtype.itemsize * int(np.prod(about.row_shape))
-        blocks, offsets = np.divmod(runs[:, 0], group.block_rows)
-        paths = [f"{root}/c/{block}" + "/0" * len(about.row_shape) for block in blocks]
-        starts = offsets * row_bytes
-        sizes = (runs[:, 1] - runs[:, 0]) * row_bytes
-        with store_errors(self.url):
-            parts = system.cat_ranges(paths, starts.tolist(), (starts + sizes).tolist())
-            for path, part, size in zip(paths, parts, sizes, strict=True):
-                if isinstance(part, Exception) and not isinstance(part, FileNotFoundError):
-                    raise part
-                if isinstance(part, Exception) or len(part) != size:
-                    raise RunError(f"the chunk {path} is gone or cut short: {_BROKEN}")
-        return np.frombuffer(b"".join(parts), dtype).reshape(-1, *about.row_shape)
+        """Read and join runs of a dense field's rows."""
+        return self._read_runs(f"{group.name}/{field}", runs)
 
     def drop(self, group: ArrayGroup, fields: list[str]) -> None:
         """Delete these fields."""
@@ -78,30 +65,44 @@ class ZarrStore:
         rows = group.block_rows
         for name, field in group.fields.items():
             if not field.sparse:
-                _create(node, name, (n, *field.row_shape), (rows, *field.row_shape), field.dtype)
+                create_plain(node, name, (n, *field.row_shape), rows, np.dtype(field.dtype))
                 continue
             parts = node.create_group(name)
-            shape = (-(-n // rows), rows * field.row_shape[0])
-            chunks = (1, min(_SPARSE_CHUNK, -(-shape[1] // 4)))
-            _create(parts, "counts", (n,), (rows,), "int32")
-            _create(parts, "indices", (shape[0], shape[1] + chunks[1]), chunks, "int32")
-            _create(parts, "values", (shape[0], shape[1] + chunks[1]), chunks, field.dtype)
+            create_plain(parts, "counts", (n,), rows, np.dtype(np.int32))
+            most_entries = rows * field.row_shape[0]
+            chunk = min(_SPARSE_CHUNK, -(-most_entries // 4))
+            layout: Any = {"shape": (-(-n // rows), most_entries + chunk), "chunks": (1, chunk)}
+            # No task writes these fill values, so a lost chunk shows.
+            parts.create_array("indices", dtype="int32", fill_value=-1, compressors=None, **layout)
+            parts.create_array(
+                "values", dtype=field.dtype, fill_value=np.nan, compressors=None, **layout
+            )
 
     def _write(self, group: ArrayGroup, start: int, arrays: dict[str, Matrix]) -> None:
         for name in group.fields:
             path = f"{group.name}/{name}"
             rows = arrays[name]
             if isinstance(rows, np.ndarray):
-                _open(self.url, path)[start : start + len(rows)] = rows
+                _chunks(self.url, path).write(start, rows)
                 continue
-            _open(self.url, f"{path}/counts")[start : start + rows.shape[0]] = np.diff(rows.indptr)
+            _chunks(self.url, f"{path}/counts").write(start, np.diff(rows.indptr))
             for part, entries in (("indices", rows.indices), ("values", rows.data)):
                 array = _open(self.url, f"{path}/{part}")
                 # Whole chunks spare zarr from reading the old ones first.
                 padded = np.pad(entries, (0, -len(entries) % array.chunks[1]))
                 array[start // group.block_rows, : len(padded)] = padded
 
-    def _read(self, path: str, selection: slice | tuple) -> np.ndarray:
+    def _read_runs(self, path: str, runs: np.ndarray) -> np.ndarray:
+        with store_errors(self.url):
+            try:
+                rows, is_absent = _chunks(self.url, path).read(runs)
+            except CutChunkError as error:
+                raise RunError(f"a chunk of {self.url}/{path} is cut short: {_BROKEN}") from error
+        if is_absent.any():
+            raise RunError(f"a chunk of {self.url}/{path} is gone: {_BROKEN}")
+        return rows
+
+    def _read_entries(self, path: str, selection: tuple) -> np.ndarray:
         with store_errors(self.url):
             array = _open(self.url, path)
             try:
@@ -109,22 +110,15 @@ class ZarrStore:
             except ValueError as error:
                 raise RunError(f"a chunk of {self.url}/{path} is cut short: {_BROKEN}") from error
         # zarr reads a lost chunk as the fill value, so one cell of each chunk tells.
-        first_cells = values.reshape(-1)[:: int(np.prod(array.chunks))]
-        whole = values.dtype.kind in "iu"
-        if (first_cells == array.fill_value if whole else np.isnan(first_cells)).any():
+        first_cells = values[:: array.chunks[1]]
+        if np.isin(first_cells, array.fill_value).any() or np.isnan(first_cells).any():
             raise RunError(f"a chunk of {self.url}/{path} is gone: {_BROKEN}")
         return values
 
 
-def _create(node: zarr.Group, name: str, shape: tuple, chunks: tuple, dtype: str) -> None:
-    kind = np.dtype(dtype).kind
-    # A value that no task writes, so that a lost chunk shows.
-    fill = np.nan
-    if kind in "iu":
-        fill = np.iinfo(dtype).min if kind == "i" else np.iinfo(dtype).max
-    node.create_array(
-        name, shape=shape, chunks=chunks, dtype=dtype, fill_value=fill, compressors=None
-    )
+@lru_cache(maxsize=64)
+def _chunks(url: str, path: str) -> RowChunks:
+    return RowChunks(_open(url, path))
 
 
 @lru_cache(maxsize=64)

@@ -9,7 +9,6 @@ from scipy import sparse
 
 import dmvc
 from dmvc.data.dataset import LazyColumn
-from dmvc.runtime.engine import Engine
 from dmvc.trials.masks import random_mask
 from dmvc.trials.metrics import score
 from tests.lake.lakes import QUICK, planted_lake
@@ -102,18 +101,18 @@ def test_workers_label_and_a_resumed_run_goes_on(be_huge, two_workers, monkeypat
     data = dmvc.convert(blobs(n=1500, k=4, noise=2), "d.zarr")
     expected = dmvc.TCGL(4, max_iter=0, **SIZES).fit(data).labels_
     model = dmvc.TCGL(4, max_iter=0, executor=two_workers, store="s", resume=True, **SIZES)
-    starts, run = [], Engine.run
+    totals = []
 
-    def dying(engine, label, task, shared, rows, *more):
-        if label == "labelling" and starts.append(rows.start) is None and len(starts) == 2:
+    def dying(stage, done, total):
+        if stage == "labelling" and not done:
+            totals.append(total)
+        if stage == "labelling" and done == total and len(totals) == 1:
             raise KeyboardInterrupt
-        return run(engine, label, task, shared, rows, *more)
 
-    monkeypatch.setattr(Engine, "run", dying)
     with pytest.raises(KeyboardInterrupt):
-        model.fit(data)
-    assert_array_equal(model.fit(data).labels_, expected)
-    assert starts.count(0) == 1
+        model.fit(data, progress=dying)
+    assert_array_equal(model.fit(data, progress=dying).labels_, expected)
+    assert totals[1] < totals[0]
     assert_array_equal(model.predict(data), expected)
 
 

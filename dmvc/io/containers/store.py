@@ -1,8 +1,10 @@
 """The zarr store that `dmvc convert` writes: a whole data set, which opens without loading it.
 
 Format 1 is a group with ``views/0``, ``views/1`` ... (see `dmvc.data.stored`), ``mask``, and where
-the data has them ``ids``, ``labels``, ``batches`` and ``features/0`` .... Its attribute ``dmvc``
-holds the format, the view names, and the number and size of each array's chunks. It comes last.
+the data has them ``ids``, ``labels``, ``batches``, ``features/0`` ... and their other names
+``features/0-0`` .... Its attribute ``dmvc`` holds the format, the view names, and the number and
+size of each array's chunks. It comes last. Format 2 adds views of whole numbers, with their
+``views/0-gaps`` (see `dmvc.data.chunks`). A store without any is written as format 1.
 """
 
 import re
@@ -17,27 +19,29 @@ from scipy import sparse
 
 from dmvc import __version__
 from dmvc.data.checks import observed_rows
+from dmvc.data.chunks import GAPS
 from dmvc.data.dataset import Dataset, stored_column
-from dmvc.data.stored import open_view, store_at, write_pieces
+from dmvc.data.stored import open_view, store_at, write_view
 from dmvc.data.views import Matrix, is_sparse, iter_pieces
 from dmvc.errors import InputError
 from dmvc.io.files import reading
+from dmvc.io.names import FeatureNames, spellings
 from dmvc.runtime.urls import Place, file_system, files_under
 from dmvc.storage.output import open_entry, recover
 from dmvc.storage.ownership import Kind, is_zarr_file, zarr_attributes
 from dmvc.storage.remote import failing_as
 
-FORMAT = 1
+FORMAT = 2
 Progress = Callable[[str, int, int], None]
 #: ``fill(group, its path or URL)`` writes the arrays, and returns the views' names, feature names
 #: and kinds.
 Filler = Callable[[zarr.Group, str], tuple[list, list, list]]
 
 _CHUNK_ROWS = 2**16
-_MEMBER = re.compile(r"((views|features)/(\d+/|zarr)|(mask|ids|labels|batches)/|zarr)")
+_MEMBER = re.compile(r"((views|features)/(\d+(-gaps|-\d+)?/|zarr)|(mask|ids|labels|batches)/|zarr)")
 _LAZY = ("mask", "ids", "labels")
 #: A killed conversion of Parquet may leave these in an unfinished store.
-_EXCHANGED = re.compile(r"exchange/((ids|firsts|numbers|rows)-[-0-9]+|\.probe-[-0-9a-f]+)")
+_EXCHANGED = re.compile(r"exchange/((ids|firsts|numbers|rows)-[-/0-9]+|\.probe-[-0-9a-f]+)")
 _CHUNK_FILE = re.compile(r"(.*)/c(/\d+)+")
 
 
@@ -83,7 +87,6 @@ def open_store(path: str, root: Any) -> Dataset:
             if not name.startswith("views/")
         }
         views = [open_view(root, f"views/{at}") for at in range(len(about["view_names"]))]
-    features = [found.get(f"features/{at}") for at in range(len(views))]
     return Dataset(
         views,
         mask=found["mask"],
@@ -92,8 +95,17 @@ def open_store(path: str, root: Any) -> Dataset:
         batches=_with_unknowns(found.get("batches")),
         view_names=about["view_names"],
         kinds=about.get("kinds"),
-        feature_names=[None if names is None else names.tolist() for names in features],
+        feature_names=[_feature_names(found, at) for at in range(len(views))],
     )
+
+
+def _feature_names(arrays: dict[str, Any], at: int) -> list[str] | None:
+    name = f"features/{at}"
+    if name not in arrays:
+        return None
+    n_aliases = sum(other.startswith(f"{name}-") for other in arrays)
+    aliases = [arrays[f"{name}-{number}"].tolist() for number in range(n_aliases)]
+    return FeatureNames(arrays[name].tolist(), aliases)
 
 
 def _own_files(place: Place, names: list[str]) -> list[str]:
@@ -128,7 +140,7 @@ def fill_store(fill: Filler, target: str, overwrite: bool) -> None:
 
 
 def _write(fill: Filler, place: str) -> None:
-    about: dict[str, Any] = {"kind": "dataset", "format": FORMAT, "written_by": __version__}
+    about: dict[str, Any] = {"kind": "dataset", "format": 1, "written_by": __version__}
     root = zarr.create_group(store_at(place, writable=True), attributes={"dmvc": about})
     root.create_group("views")
     view_names, feature_names, kinds = fill(root, place)
@@ -137,6 +149,10 @@ def _write(fill: Filler, place: str) -> None:
     for at, names in enumerate(feature_names):
         if names is not None:
             _write_list(root, f"features/{at}", np.array(names, object))
+            for number, aliases in enumerate(spellings(names)[1:]):
+                _write_list(root, f"features/{at}-{number}", np.array(aliases, object))
+    if any(f"views/{at}{GAPS}" in root for at in range(len(view_names))):
+        about["format"] = FORMAT
     root.attrs["dmvc"] = about | {"view_names": view_names, "chunks": _chunks(place)}
 
 
@@ -147,7 +163,7 @@ def _fill(
     views = root["views"]
     for at, view in enumerate(dataset.views):
         pieces = _checked_pieces(dataset, at, mask[:, at], progress)
-        write_pieces(views, str(at), pieces, view.shape[1], view.dtype, is_sparse(view))
+        write_view(views, str(at), view, pieces)
     _write_list(root, "mask", mask)
     if not (dataset.ids.dtype.kind in "iu" and (dataset.ids == np.arange(len(mask))).all()):
         _write_list(root, "ids", dataset.ids)

@@ -19,17 +19,19 @@ import numpy as np
 import zarr
 
 from dmvc import __version__
+from dmvc.data.chunks import stored_dtype
 from dmvc.data.dataset import Dataset, stored_column
 from dmvc.data.ids import common_id_dtype, id_dtype
 from dmvc.data.limits import MAX_SAMPLES, MAX_VIEWS, check_count, is_huge
-from dmvc.data.stored import store_at
+from dmvc.data.stored import open_view, store_at
 from dmvc.errors import DataWarning, ResourceError, RunError
 from dmvc.io.frames import TypedView
 from dmvc.io.join import no_shared_id, warn_of_near_misses
 from dmvc.io.names import names_totals, read_totals
 from dmvc.io.options import Joining, Outline
+from dmvc.io.parquet.exchange import Pass
 from dmvc.io.parquet.files import File
-from dmvc.io.parquet.numbering import Pass, Pieces, UnlinkedError, number_rows
+from dmvc.io.parquet.numbering import Pieces, UnlinkedError, number_rows
 from dmvc.io.parquet.placing import ROW_BYTES, place_rows
 from dmvc.io.parquet.reading import Allowance
 from dmvc.io.parquet.table import Footer, ParquetTable, TableReader, ViewReader, cut_pieces
@@ -37,7 +39,7 @@ from dmvc.io.schema import Schema
 from dmvc.redaction import without_secrets
 from dmvc.runtime.checkpoints import local_folder
 from dmvc.runtime.engine import Progress
-from dmvc.runtime.executors import DaskExecutor, Executor
+from dmvc.runtime.executors import DaskExecutor, Executor, task_shares
 from dmvc.runtime.planning import format_bytes, parse_memory
 from dmvc.runtime.resources import Resources, open_resources
 from dmvc.runtime.stores import make_folder, remove_tree, store_errors
@@ -87,7 +89,7 @@ class Lake:
             n_samples,
             [view.name for view in views],
             [view.width for view in views],
-            [view.dtype for view in views],
+            [np.result_type(view.dtype, np.float32) for view in views],
             [view.kind for view in views],
         )
 
@@ -146,7 +148,7 @@ def joined_dataset(lake: Lake, folder: str, joining: Joining) -> Dataset:
             root = zarr.open_group(store_at(f"{folder}/{json.loads(done)}"), mode="r")
             views = lake.views
             dataset = Dataset(
-                [root[f"views/{view.position}"] for view in views],
+                [open_view(root, f"views/{view.position}") for view in views],
                 mask=stored_column(root["mask"]),
                 ids=stored_column(root["ids"]) if "ids" in root else None,
                 labels=stored_column(root["labels"], True) if "labels" in root else None,
@@ -229,11 +231,11 @@ def _join(
     spans = [piece for own in cut for piece in own]
     owners = np.repeat(np.arange(len(cut)), list(map(len, cut)))
     starts = np.cumsum([0, *(sum(span.n_rows for span in piece) for piece in spans)])
-    pieces = Pieces(lake.tables, owners, starts, f"{url}/{EXCHANGE}")
+    pieces = Pieces(lake.tables, owners, starts, f"{url}/{EXCHANGE}", task_bytes)
 
     n_buckets = -(-int(starts[-1]) * ROW_BYTES // task_bytes)
     try:
-        numbering = number_rows(pieces, spans, n_buckets, run_pass)
+        numbering, told = number_rows(pieces, spans, n_buckets, run_pass)
     except UnlinkedError as error:
         sources = [table.source for table in lake.tables]
         id_lists = [schema.ids(_COMPARED_IDS) for schema in lake.schemas]
@@ -243,7 +245,7 @@ def _join(
     _check_disk(lake, url, numbering.n_samples, lengths)
     has_idle_cores = resources.client is None and len(spans) < resources.slots
     allowance = Allowance(room, local_folder(pieces.folder), has_idle_cores)
-    place_rows(numbering, spans, url, task_bytes, allowance, run_pass)
+    place_rows(numbering, told, spans, url, allowance, run_pass)
 
 
 def _with_common_types(lake: Lake, footers: list[list[Footer]]) -> Lake:
@@ -253,7 +255,7 @@ def _with_common_types(lake: Lake, footers: list[list[Footer]]) -> Lake:
     for table, own in zip(lake.tables, footers, strict=True):
         dtypes = zip(*(footer.dtypes for footer in own), strict=True)
         views = [
-            replace(view, dtype=np.result_type(*set(found)))
+            replace(view, dtype=stored_dtype(np.result_type(*set(found))))
             for view, found in zip(table.views, dtypes, strict=True)
         ]
         tables.append(replace(table, id_dtype=ids, views=views))
@@ -288,9 +290,16 @@ def _run_pass(
 ) -> Iterator:
     progress = progress or (lambda *_: None)
     progress(label, 0, len(jobs))
-    for done, result in enumerate(executor.map(label, task, shared, jobs), 1):
-        progress(label, done, len(jobs))
-        yield result
+    shares = list(task_shares(len(jobs), executor.slots()))
+    results = executor.map(label, _run_jobs, (task, shared), (jobs[share] for share in shares))
+    for some, share in zip(results, shares, strict=True):
+        progress(label, share.stop, len(jobs))
+        yield from some
+
+
+def _run_jobs(work: tuple[Callable, Any], jobs: Sequence) -> list:
+    task, shared = work
+    return [task(shared, job) for job in jobs]
 
 
 def _cannot_read(executor: DaskExecutor, lake: Lake) -> str:
@@ -308,7 +317,8 @@ def _see_files(files: list[File]) -> None:
 def _check_disk(lake: Lake, url: str, n_samples: int, lengths: np.ndarray) -> None:
     # The first table goes straight to its place, and the others wait in the exchange.
     rows = n_samples + np.r_[0, lengths[1:]]
-    needed = int(rows @ [sum(view.row_bytes + 16 for view in t.views) for t in lake.tables])
+    sizes = [sum(view.width * view.dtype.itemsize + 16 for view in t.views) for t in lake.tables]
+    needed = int(rows @ sizes)
     folder = local_folder(url)
     free = shutil.disk_usage(folder).free if folder else needed
     if needed > free:

@@ -7,13 +7,10 @@ does not depend on how the work is cut up. A row's *position* counts through all
 2. Each bucket finds repeats, and each id's first position, and tells the piece that has it.
 3. Each piece numbers the ids that are new in it, and tells the pieces that have them too.
 
-Tasks pass rows to each other through shared storage. A writer sorts its rows by key into one file,
-a *run*, which starts with the offset of each key's rows. A reader takes its own range of every run.
-A task that runs twice writes the same bytes.
+Each step is an `Exchange`.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,23 +18,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dmvc.errors import RunError
 from dmvc.io.join import repeated_id, unequal_lengths
+from dmvc.io.parquet.exchange import Exchange, Pass, as_arrow
 from dmvc.io.parquet.reading import Span
 from dmvc.io.parquet.table import TableReader
 from dmvc.io.schema import OTHER_IDS
-from dmvc.runtime.stores import store_errors
-from dmvc.runtime.urls import file_system, put_bytes
-
-#: ``run_pass(label, task, shared, jobs)`` yields ``task(shared, job)`` for each job, in order.
-Pass = Callable[[str, Callable, Any, list], Any]
-
-
-class Run(NamedTuple):
-    """A file of rows, and the keys between which they lie."""
-
-    name: str
-    keys: range
 
 
 class UnlinkedError(Exception):
@@ -57,6 +42,12 @@ class Pieces:
     #: The position of each piece's first row, and last the number of rows in all.
     starts: np.ndarray
     folder: str
+    #: The rows that a task handles at once take about this much.
+    task_bytes: int
+
+    def exchange(self, name: str, n_keys: int) -> Exchange:
+        """Return a new exchange between the tasks."""
+        return Exchange.at(f"{self.folder}/{name}", n_keys, self.task_bytes)
 
     def at(self, positions: np.ndarray) -> np.ndarray:
         """Return the piece of each position."""
@@ -79,102 +70,64 @@ class Numbering:
 
     pieces: Pieces
     n_samples: int
-    #: Those of the third step, or None if rows are matched by their order.
-    runs: list[Run] | None = None
     #: Whether some row's class is null.
     lacks_labels: bool = True
+    #: That of the third step, or None if no row needs to be told its number.
+    exchange: Exchange | None = None
 
-    def of(self, piece: int) -> np.ndarray:
-        """Return the numbers for the rows of one piece."""
+    def of(self, piece: int, told: np.ndarray) -> np.ndarray:
+        """Return the numbers for the rows of one piece, from what the third step has sent it."""
         pieces = self.pieces
         table = pieces.owners[piece]
         start, stop = pieces.starts[piece : piece + 2]
-        if self.runs is None or table == 0:
+        if self.exchange is None or table == 0:
             return np.arange(start, stop) - pieces.table_starts[table]
         numbers = np.full(stop - start, -1)
-        for rows in read_key(pieces.folder, self.runs, piece):
+        for rows in self.exchange.receive(told):
             numbers[rows["position"].to_numpy() - start] = rows["number"].to_numpy()
         return numbers
 
 
 def number_rows(
     pieces: Pieces, spans: list[list[Span]], n_buckets: int, run_pass: Pass
-) -> Numbering:
-    """Join the tables on their ids, or if they have none by the order of their rows."""
+) -> tuple[Numbering, list[np.ndarray]]:
+    """Join the tables on their ids, or if they have none by the order of their rows.
+
+    Also return what `Numbering.of` needs for each piece.
+    """
     tables = pieces.tables
+    nothing = [np.zeros(0)] * len(spans)
     if tables[0].id_column is None:
         lengths = np.diff(pieces.table_starts).tolist()
         if len(set(lengths)) > 1:
             raise unequal_lengths([table.source for table in tables], lengths)
-        return Numbering(pieces, lengths[0])
+        return Numbering(pieces, lengths[0]), nothing
 
-    id_runs: list[Run] = []
-    lacks_labels = False
+    ids = pieces.exchange("ids", n_buckets)
     jobs: list[Any] = list(enumerate(spans))
-    for runs, has_nulls in run_pass("reading ids", _send_ids, (pieces, n_buckets), jobs):
-        id_runs += runs
-        lacks_labels |= has_nulls
+    sent, has_nulls = zip(*run_pass("reading ids", _send_ids, (pieces, ids), jobs), strict=True)
 
+    firsts = pieces.exchange("firsts", len(spans))
     n_new = np.zeros(len(spans), np.int64)
     is_linked = np.zeros(len(tables), bool)
-    first_runs: list[Run] = []
-    for found in run_pass("joining ids", _find_firsts, (pieces, id_runs), list(range(n_buckets))):
+    sent_firsts = []
+    jobs = list(enumerate(ids.deliver(sent, run_pass)))
+    for found in run_pass("joining ids", _find_firsts, (pieces, ids, firsts), jobs):
         n_new += found.n_new
         is_linked |= found.is_linked
-        first_runs += found.runs
-    numbering = Numbering(pieces, int(n_new.sum()), [], lacks_labels)
+        sent_firsts.append(found.sent)
+    n_samples = int(n_new.sum())
     if len(tables) == 1:
-        return numbering
+        return Numbering(pieces, n_samples, any(has_nulls)), nothing
     if not is_linked.all():
         raise UnlinkedError(int(is_linked.argmin()))
 
-    jobs = list(enumerate((n_new.cumsum() - n_new).tolist()))
-    numbered = run_pass("numbering samples", _send_numbers, (pieces, first_runs), jobs)
-    return replace(numbering, runs=[run for runs in numbered for run in runs])
-
-
-def write_run(folder: str, name: str, rows: pa.RecordBatch, keys: np.ndarray) -> list[Run]:
-    """Write rows under their keys, keeping the order within a key. Without rows there is no run."""
-    if not len(keys):
-        return []
-    span = range(int(keys.min()), int(keys.max()) + 1)
-    keys = (keys - span.start).astype(np.min_scalar_type(len(span)))  # few bits sort by radix
-    if (keys[1:] < keys[:-1]).any():
-        rows = rows.take(np.argsort(keys, kind="stable"))
-    counts = np.bincount(keys)
-    offsets = np.zeros(len(span) + 1, "<i8")
-    slices = [rows.slice(end - n, n) for n, end in zip(counts, counts.cumsum(), strict=True)]
-    for at, part in enumerate(slices):
-        measure = pa.MockOutputStream()
-        _write(measure, part)
-        offsets[at + 1] = measure.size()
-    offsets = offsets.cumsum(dtype="<i8") + offsets.nbytes
-    content = pa.allocate_buffer(int(offsets[-1]))
-    sink = pa.FixedSizeBufferWriter(content)
-    sink.write(offsets.tobytes())
-    for part in slices:
-        _write(sink, part)
-    with store_errors(folder):
-        put_bytes(f"{folder}/{name}", content)
-    return [Run(name, span)]
-
-
-def read_key(folder: str, runs: Sequence[Run], key: int) -> list[pa.RecordBatch]:
-    """Return the rows that have a key, in the order of the runs."""
-    runs = [run for run in runs if key in run.keys]
-    places = [8 * (key - run.keys.start) for run in runs]
-    heads = _ranges(folder, [(r.name, at, at + 16) for r, at in zip(runs, places, strict=True)])
-    ranges = [
-        (run.name, *np.frombuffer(head, "<i8").tolist())
-        for run, head in zip(runs, heads, strict=True)
-    ]
-    parts = _ranges(folder, [each for each in ranges if each[1] < each[2]])
-    return [pa.ipc.open_stream(part).read_next_batch() for part in parts]
-
-
-def as_arrow(values: np.ndarray) -> pa.Array:
-    """Return numbers, or text with None, as a column that can be exchanged."""
-    return pa.array(values, pa.large_string() if values.dtype.kind == "O" else None)
+    numbers = pieces.exchange("numbers", len(spans))
+    n_before = (n_new.cumsum() - n_new).tolist()
+    jobs = list(enumerate(zip(n_before, firsts.deliver(sent_firsts, run_pass), strict=True)))
+    numbered = run_pass("numbering samples", _send_numbers, (pieces, firsts, numbers), jobs)
+    told = numbers.deliver(numbered, run_pass)
+    return Numbering(pieces, n_samples, any(has_nulls), numbers), told
 
 
 class _Firsts(NamedTuple):
@@ -184,32 +137,35 @@ class _Firsts(NamedTuple):
     n_new: np.ndarray
     #: For each table, whether it shares one of them with another.
     is_linked: np.ndarray
-    runs: list[Run]
+    sent: np.ndarray
 
 
-def _send_ids(shared: tuple[Pieces, int], job: tuple[int, list[Span]]) -> tuple[list[Run], bool]:
-    """Return the runs of a piece's ids, and whether the class of any of its rows is unknown."""
-    pieces, n_buckets = shared
+def _send_ids(
+    shared: tuple[Pieces, Exchange], job: tuple[int, list[Span]]
+) -> tuple[np.ndarray, bool]:
+    """Send a piece's ids, and tell whether the class of any of its rows is unknown."""
+    pieces, exchange = shared
     piece, spans = job
     ids, labels = pieces.keys(piece, spans)
     assert ids is not None
-    buckets = pd.util.hash_array(ids, categorize=False) % np.uint64(n_buckets)
+    buckets = pd.util.hash_array(ids, categorize=False) % np.uint64(exchange.n_keys)
     positions = np.arange(*pieces.starts[piece : piece + 2])
     rows = pa.record_batch({"id": as_arrow(ids), "position": positions})
-    runs = write_run(pieces.folder, f"ids-{piece}", rows, buckets)
-    return runs, labels is not None and bool(pd.isna(labels).any())
+    return exchange.send(piece, rows, buckets), labels is not None and bool(pd.isna(labels).any())
 
 
-def _find_firsts(shared: tuple[Pieces, list[Run]], bucket: int) -> _Firsts:
-    pieces, runs = shared
+def _find_firsts(shared: tuple[Pieces, Exchange, Exchange], job: tuple[int, np.ndarray]) -> _Firsts:
+    pieces, ids, firsts = shared
+    bucket, received = job
     is_linked = np.zeros(len(pieces.tables), bool)
-    parts = read_key(pieces.folder, runs, bucket)
-    if not parts:
-        return _Firsts(np.zeros(len(pieces.owners), np.int64), is_linked, [])
-    rows = pa.Table.from_batches(parts)
+    if not len(received):
+        return _Firsts(np.zeros(len(pieces.owners), np.int64), is_linked, received)
+    rows = pa.Table.from_batches(ids.receive(received))
     encoded = rows["id"].combine_chunks().dictionary_encode()
-    codes = encoded.indices.to_numpy()
     positions = rows["position"].to_numpy()
+    order = np.argsort(positions, kind="stable")  # quick, since they come in a few ascending runs
+    positions = positions[order]
+    codes = encoded.indices.to_numpy()[order]
 
     # Positions ascend, so each table's rows lie together.
     edges = np.searchsorted(positions, pieces.table_starts)
@@ -227,42 +183,22 @@ def _find_firsts(shared: tuple[Pieces, list[Run]], bucket: int) -> _Firsts:
     later = slice(edges[1], None)
     first_of_later = first[codes[later]]
     told = pa.record_batch({"first": first_of_later, "position": positions[later]})
-    runs = write_run(pieces.folder, f"firsts-{bucket}", told, pieces.at(first_of_later))
-    return _Firsts(np.bincount(pieces.at(first), minlength=len(pieces.owners)), is_linked, runs)
+    sent = firsts.send(bucket, told, pieces.at(first_of_later))
+    return _Firsts(np.bincount(pieces.at(first), minlength=len(pieces.owners)), is_linked, sent)
 
 
-def _send_numbers(shared: tuple[Pieces, list[Run]], job: tuple[int, int]) -> list[Run]:
-    pieces, runs = shared
-    piece, n_before = job
-    parts = read_key(pieces.folder, runs, piece)
-    if not parts:
-        return []
-    rows = pa.Table.from_batches(parts)
+def _send_numbers(
+    shared: tuple[Pieces, Exchange, Exchange], job: tuple[int, tuple[int, np.ndarray]]
+) -> np.ndarray:
+    pieces, firsts, numbers = shared
+    piece, (n_before, received) = job
+    if not len(received):
+        return received
+    rows = pa.Table.from_batches(firsts.receive(received))
     start, stop = pieces.starts[piece : piece + 2]
     first = rows["first"].to_numpy() - start
     positions = rows["position"].to_numpy()
     is_new = np.full(stop - start, pieces.owners[piece] == 0)
     is_new[first] = True
     told = pa.record_batch({"position": positions, "number": n_before + is_new.cumsum()[first] - 1})
-    return write_run(pieces.folder, f"numbers-{piece}", told, pieces.at(positions))
-
-
-def _write(sink: pa.NativeFile, rows: pa.RecordBatch) -> None:
-    if len(rows):
-        with pa.ipc.new_stream(sink, rows.schema) as stream:
-            stream.write_batch(rows)
-
-
-def _ranges(folder: str, ranges: list[tuple]) -> list[bytes]:
-    if not ranges:
-        return []
-    system, root = file_system(folder)
-    names, starts, ends = map(list, zip(*ranges, strict=True))
-    with store_errors(folder):
-        parts = system.cat_ranges([f"{root}/{name}" for name in names], starts, ends)
-        for (name, start, end), part in zip(ranges, parts, strict=True):
-            if isinstance(part, Exception):
-                raise part
-            if len(part) != end - start:
-                raise RunError(f"{folder}/{name} is cut short; start again")
-    return parts
+    return numbers.send(piece, told, pieces.at(positions))

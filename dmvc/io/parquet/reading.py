@@ -10,11 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dmvc.data.chunks import stored_dtype
 from dmvc.errors import InputError
 from dmvc.io.parquet.files import File
 from dmvc.io.typed import SPARK_FIELDS, UNNAMED_INDEX, ColumnType, lost_index, ragged_list
 
 _BATCH_BYTES = 2**24
+#: Lists are decoded this much at a time, which stays in the processor's cache.
+_LIST_BATCH_BYTES = 2**20
 _BAND_BYTES = 2**25
 #: Columns are turned into rows this many at a time, which stay in the processor's cache.
 _TURNED_AT_ONCE = 64
@@ -62,12 +65,13 @@ def column_type(declared: pa.DataType) -> ColumnType:
     return ColumnType.NESTED if types.is_nested(stored) else ColumnType.TEXT
 
 
-def float_dtype(declared: Sequence[pa.DataType]) -> np.dtype:
-    """Return the smallest float type that holds the numbers in columns of these types."""
+def narrow_dtype(declared: Sequence[pa.DataType]) -> np.dtype:
+    """Return the smallest type that holds the numbers in columns of these types."""
     stored = {_storage_type(kind) for kind in set(declared)}
-    values = {getattr(kind, "value_type", kind) for kind in stored} - {pa.null()}
-    is_exact = all(kind == pa.float32() or kind.bit_width <= 16 for kind in values)
-    return np.dtype(np.float32 if is_exact else np.float64)
+    values = {_storage_type(getattr(kind, "value_type", kind)) for kind in stored} - {pa.null()}
+    if any(kind != pa.float32() and kind.bit_width > 16 for kind in values):
+        return np.dtype(np.float64)
+    return np.result_type(bool, *(stored_dtype(kind.to_pandas_dtype()) for kind in values))
 
 
 def index_entries(schema: pa.Schema) -> list[Any]:
@@ -142,7 +146,7 @@ def read_numbers(
 
 def read_vectors(span: Span, name: str, length: int, dtype: np.dtype) -> Iterator[np.ndarray]:
     """Yield a column of lists as matrices of consecutive rows. A null becomes NaN."""
-    step = max(_BATCH_BYTES // (length * dtype.itemsize), 64)
+    step = max(_LIST_BATCH_BYTES // (length * dtype.itemsize), 64)
     start = span.start
     with span.file.open(request_bytes=_BATCH_BYTES // 2) as opened:
         for batch in opened.iter_batches(step, span.groups, [name], use_threads=False):
@@ -213,7 +217,7 @@ def _as_matrix(lists: pa.Array, length: int, dtype: np.dtype) -> np.ndarray:
 
 
 def _as_floats(cells: Any, dtype: np.dtype) -> np.ndarray:
-    if not pa.types.is_floating(cells.type):
+    if not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
         cells = cells.cast(pa.float64(), safe=False)
     return cells.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
 

@@ -18,7 +18,7 @@ from dmvc.io.on_disk import Scratch
 from dmvc.io.options import ReadOptions
 from dmvc.io.parquet import reading
 from dmvc.io.parquet.files import File, may_be_parquet, parquet_files
-from dmvc.io.parquet.reading import Allowance, Span, column_type, float_dtype
+from dmvc.io.parquet.reading import Allowance, Span, column_type, narrow_dtype
 from dmvc.io.schema import Schema, find_schema
 from dmvc.io.text.grids import Grid
 from dmvc.io.text.selection import id_columns
@@ -37,7 +37,7 @@ class Footer(NamedTuple):
     """What a file says of itself."""
 
     group_rows: list[int]
-    #: The float type that each matrix of an `Expected` needs.
+    #: The smallest type that each matrix of an `Expected` needs.
     dtypes: list[np.dtype]
 
 
@@ -57,7 +57,7 @@ class Expected:
             schema = opened.schema_arrow
             about = opened.metadata
         if not about.num_rows:
-            return Footer([], [_FLOAT32] * len(self.matrices))
+            return Footer([], [narrow_dtype([])] * len(self.matrices))
         declared = dict(zip(schema.names, schema.types, strict=True))
         odd = [
             name
@@ -72,7 +72,7 @@ class Expected:
                 "--keep-columns picks the columns to read"
             )
         rows = [about.row_group(at).num_rows for at in range(about.num_row_groups)]
-        dtypes = [float_dtype([declared[name] for name in names]) for names, _ in self.matrices]
+        dtypes = [narrow_dtype([declared[name] for name in names]) for names, _ in self.matrices]
         return Footer(rows, dtypes)
 
     def _unexpected(self, schema: pa.Schema) -> list[str]:
@@ -96,7 +96,7 @@ class ViewReader:
     list_length: int | None
     features: list[str] | None
     kind: str | None
-    #: Widened once all footers have been read.
+    #: The type in the store, once all footers have been read.
     dtype: np.dtype = _FLOAT32
 
     @property
@@ -106,14 +106,18 @@ class ViewReader:
 
     @property
     def row_bytes(self) -> int:
-        """The size of one sample's values."""
-        return self.width * self.dtype.itemsize
+        """The size of one sample's values, as they are read."""
+        return self.width * self._read_dtype.itemsize
+
+    @property
+    def _read_dtype(self) -> np.dtype:
+        return self.dtype if self.dtype.kind == "f" else _FLOAT32  # Nulls need NaN.
 
     def values(self, span: Span, allowance: Allowance) -> Iterator[np.ndarray]:
         """Yield the rows of a span, some at a time."""
         if self.list_length:
-            return reading.read_vectors(span, self.columns[0], self.list_length, self.dtype)
-        return reading.read_numbers(span, self.columns, self.dtype, allowance)
+            return reading.read_vectors(span, self.columns[0], self.list_length, self._read_dtype)
+        return reading.read_numbers(span, self.columns, self._read_dtype, allowance)
 
 
 @dataclass(frozen=True)
@@ -267,7 +271,7 @@ class ParquetTable(TypedTable):
 
     def _spans(self, names: list[str], width: int, is_list: bool) -> tuple[list[Span], np.dtype]:
         footers = list(map(Expected(self.source, [(names, is_list)]).footer, self.files))
-        dtype = np.result_type(*{footer.dtypes[0] for footer in footers})
+        dtype = np.result_type(_FLOAT32, *{footer.dtypes[0] for footer in footers})
         pieces = cut_pieces(self.files, footers, max(_ROOM // (width * dtype.itemsize), 1))
         return [span for spans in pieces for span in spans], dtype
 

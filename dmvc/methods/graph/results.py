@@ -19,7 +19,8 @@ from dmvc.partition.assignment import Labelling, Links, vote
 from dmvc.partition.tree import ClusterTree
 from dmvc.preprocessing.hashing import seeded_priority
 from dmvc.runtime.engine import Engine, PartialSums
-from dmvc.runtime.sources import ArraySource, Combined, Shuffled, Source
+from dmvc.runtime.exchange import Shuffled, relayed
+from dmvc.runtime.sources import ArraySource, Combined, Source
 from dmvc.runtime.stores import ArrayGroup, Field
 
 
@@ -144,6 +145,8 @@ def finish(
     )
     reference = (inputs[positions], sample.shape.n_input, found.labels[positions], F)
     rows = np.searchsorted(sample.rows, parts["rows"]).astype(np.int32)
+    if sample.scan.origin is None:  # Those of a bottom-k sample are never read in bulk.
+        records, rows = relayed(engine, records, rows)
     return Finished(GraphModel(search, indexed, *reference, fitted, means), records, rows)
 
 
