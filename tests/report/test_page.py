@@ -12,6 +12,7 @@ from matplotlib.image import imread
 
 import dmvc
 from dmvc.analysis import explain
+from dmvc.report import explorer
 from tests.analysis.planted import planted
 from tests.report.test_report import clustered
 
@@ -209,6 +210,24 @@ def test_of_many_samples_the_map_keeps_the_small_clusters(browser, tmp_path, mon
         sizes = drawn(page)["color"].value_counts()
         assert sizes.min() == 25 and 300 < sizes.sum() < 450
         expect(page.locator(".lead")).to_contain_text(f"have {sizes.sum()} of the samples")
+
+
+def test_dots_that_others_cover_are_drawn_only_after_zooming_in(
+    browser, data, tmp_path, monkeypatch
+):
+    # Each sample is drawn 50 times, and its copies fill a square of a pixel or two.
+    def crowded(points, places, leaves):
+        rows = np.arange(len(points)).repeat(50)
+        shifts = np.random.default_rng(0).integers(100, size=(len(rows), 2))
+        return points_of(points.iloc[rows], places[rows] + shifts, leaves[rows])
+
+    points_of = explorer._points
+    monkeypatch.setattr(explorer, "_points", crowded)
+    with opened(browser, reported(tmp_path, data, n_resamples=0)) as page:
+        assert 240 < len(drawn(page)) < 3000 and drawn(page)["color"].nunique() == 4
+        for _ in range(12):
+            page.press("#map", "+")
+        page.wait_for_function(f"() => {PLOT}('samples').data.x.length > 11_000")
 
 
 @pytest.mark.usefixtures("rough_figures")

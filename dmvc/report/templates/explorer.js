@@ -8,6 +8,7 @@
   const MOST_NAMES = 120;
   const MOST_RESULTS = 50;
   const REACH_PIXELS = 12;
+  const MOST_DOTS = 10000; // Bokeh takes about a second for 100,000
   const byId = (id) => document.getElementById(id);
 
   const binary = atob(byId("data").textContent);
@@ -25,6 +26,7 @@
   const largestFirst = nodes.map((_, at) => at).sort((a, b) => nodes[b].size - nodes[a].size);
   let highlighted = null; // the points of a cluster or of a search
   let searchable = null;
+  let paintedSquare = 0;
 
   const level = () => Number(byId("level").value);
   const colouring = () => colourings[byId("colour").selectedIndex - 1];
@@ -47,6 +49,21 @@
     return by ? (by.colors[by.codes[point]] ?? UNKNOWN) : nodes[nodeOf(point)].color;
   }
 
+  // The side, in the map's units, of a square of about one pixel. Zooming changes it in steps.
+  const square = () => 2 ** Math.round(Math.log2(scale()));
+
+  // Most of very many dots lie under others, so only one in each such square is drawn.
+  function uncovered(some) {
+    if (some.length <= MOST_DOTS) return some;
+    const side = square();
+    const across = Math.floor(points.extent[0][1] / side) + 1;
+    const taken = new Set();
+    return some.filter((point) => {
+      const place = Math.floor(points.y[point] / side) * across + Math.floor(points.x[point] / side);
+      return !taken.has(place) && taken.add(place);
+    });
+  }
+
   function paint() {
     const by = colouring();
     const columns = (some, color) => ({
@@ -55,8 +72,9 @@
       color: some.map(color),
     });
     const own = (point) => colourOf(point, by);
-    model("samples").data = columns(everyPoint, highlighted ? () => FADED : own);
-    model("highlighted").data = columns(highlighted ?? [], own);
+    model("samples").data = columns(uncovered(everyPoint), highlighted ? () => FADED : own);
+    model("highlighted").data = columns(uncovered(highlighted ?? []), own);
+    paintedSquare = square();
     byId("legend").replaceChildren(...(by?.legend ?? [[HINT]]).map(([text, color]) => element("span", text, color)));
     placeNames();
   }
@@ -196,8 +214,8 @@
     let nearest = -1;
     let least = (REACH_PIXELS * scale()) ** 2;
     for (const point of everyPoint) {
-      const square = (points.x[point] - x) ** 2 + (points.y[point] - y) ** 2;
-      if (square < least) [nearest, least] = [point, square];
+      const distance = (points.x[point] - x) ** 2 + (points.y[point] - y) ** 2;
+      if (distance < least) [nearest, least] = [point, distance];
     }
     return nearest;
   }
@@ -250,7 +268,7 @@
   for (const range of [xRange, yRange]) {
     range.change.connect(() => {
       cancelAnimationFrame(frame);
-      frame = requestAnimationFrame(placeNames);
+      frame = requestAnimationFrame(() => (square() === paintedSquare ? placeNames() : paint()));
     });
   }
 
