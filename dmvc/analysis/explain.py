@@ -16,6 +16,7 @@ from dmvc.analysis.subset import Subset, fitted_data, open_subset, spread_sample
 from dmvc.data.dataset import Dataset
 from dmvc.data.encoding import as_text, listed
 from dmvc.errors import DataWarning, InputError
+from dmvc.io.names import names_ids
 from dmvc.methods.base import MultiViewClustering
 from dmvc.parameters import seed_of, whole
 from dmvc.runtime.engine import Progress
@@ -36,6 +37,8 @@ class Sheet:
     censored: list[str]
     follow_up: survival.FollowUp | None
     texts: pd.Series | None
+    #: Its own ids, where the samples have only row numbers. They are shown in place of those.
+    ids: pd.Series | None
     notes: list[str]
 
 
@@ -116,6 +119,13 @@ def checked_sheet(
         texts = table[name]
         table = table.drop(columns=name)
 
+    own_ids = None
+    if np.array_equal(ids, np.arange(len(ids))):
+        named = (table[name] for name in table if names_ids(name) and table[name].is_unique)
+        own_ids = next(named, None)
+    if own_ids is not None:
+        table = table.drop(columns=own_ids.name)
+
     notes: list[str] = []
     follow_up: survival.FollowUp | None
     if times and event:
@@ -135,7 +145,7 @@ def checked_sheet(
         notes.append(
             f"not tested, since they do not divide the samples into groups: {listed(unusable)}"
         )
-    return Sheet(columns, used + unpaired, follow_up, texts, notes)
+    return Sheet(columns, used + unpaired, follow_up, texts, own_ids, notes)
 
 
 def _usual_follow_up(
@@ -180,6 +190,9 @@ def explain_fit(
             found.coordinates = layout.map_of_data(model, data, subset, progress)
         _add_points(found, model, data, subset.rows, sheet)
     del subset  # before the refits need its memory
+    if sheet is not None and sheet.ids is not None:
+        for table in (found.exemplars, found.points):
+            table["id"] = descriptions.texts_at(sheet.ids, table["row"], _SHOWN_CHARACTERS)
 
     count = refits.usual_resamples(data.n_samples) if n_resamples == "auto" else int(n_resamples)
     if count:

@@ -93,6 +93,9 @@ class Run:
 
     def ids_of(self, rows: np.ndarray) -> list[str]:
         """Return the ids of some rows, in any order, as text."""
+        points = self.explanation.points
+        if points is not None and np.isin(rows, points["row"]).all():
+            return points.set_index("row")["id"][rows].tolist()
         ascending, places = np.unique(rows, return_inverse=True)
         try:
             return list(map(as_text, read_ids(self.folder, ascending, self.model.labels_)[places]))

@@ -49,6 +49,17 @@ def test_exemplars_are_members_with_the_views_that_matter_and_noise_supports_not
     assert support["noise"] < 0.5 < 0.9 < support[["rna", "protein"]].min()
 
 
+def test_samples_without_ids_are_shown_by_those_of_the_sheet(model, study):
+    ids = np.array([f"item-{row}" for row in range(120)], object)
+    found = explained(model, study, {"id": ids})
+    assert found.points["id"].tolist() == list(study.ids)
+    numbered = study.replace(ids=None)
+    found = explained(dmvc.GraphClustering(3).fit(numbered), numbered, {"id": ids})
+    for table in (found.exemplars, found.points):
+        assert table["id"].tolist() == ids[table["row"]].tolist()
+    assert not found.notes
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_sample_is_no_part_of_the_centre_that_it_is_compared_with(form):
     rows = unit_rows(np.random.default_rng(0).normal(size=(31, 5)))
