@@ -1,11 +1,12 @@
 """How good the explanation of a fit is, and what it costs.
 
-python benchmarks/analysis.py [--parts names,tests,null,structure,confidence,impute,page]
+python benchmarks/analysis.py [--parts names,tests,null,structure,stability,confidence,impute,page]
 
 names       the share of clinc's 150 names that have a word stem of their cluster's main intent
 tests       how often the sample sheet's tests reject at 0.05 where nothing differs
-null        the same for structure_p, on single Gaussians
+null        the same for structure_p, on single clouds: Gaussians, unit vectors and counts
 structure   the public sets in which structure_p finds clusters
+stability   the stability that debian's 10,000 samples are given, beside separate refits on 80%
 confidence  the errors of the more confident half of the samples, at missing rate 0.3
 impute      the errors of imputed views, at missing rate 0.3
 page        the report on a million samples: its size, its time and its memory. It needs Chromium
@@ -21,18 +22,19 @@ import time
 import warnings
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from common import ROOT, data_folder, meets, planted, print_table, run_python
 from scipy import stats
 from scipy.optimize import linear_sum_assignment
-from sklearn.metrics.cluster import contingency_matrix
+from sklearn.metrics.cluster import adjusted_rand_score, contingency_matrix
 
 sys.path.insert(0, str(ROOT))
 
 import dmvc
-from dmvc.analysis import significance
+from dmvc.analysis import refits, significance
 from dmvc.data.views import to_dense
 from dmvc.methods.registry import make_estimator
 from dmvc.trials.masks import random_mask
@@ -114,6 +116,7 @@ def miniacc():
     return dmvc.load(*paths, id_prefix=12)
 
 
+@mock.patch("dmvc.analysis.structure.N_ROTATIONS", 19)  # the level does not depend on it
 def null(options):
     real = miniacc()
     logged = np.log1p(np.hstack(real.views[:2])[real.mask[:, :2].all(axis=1)])
@@ -130,17 +133,29 @@ def null(options):
     def sphere(random):
         return [random.normal(size=(60, 30)) for _ in range(2)]
 
-    rates = []
-    for draw in (expression, long_cloud, sphere):
+    def unit_vectors(random):
+        cloud = 0.1 + random.normal(size=(300, 128)) / np.arange(1, 129) ** 0.6
+        return [cloud / np.linalg.norm(cloud, axis=1, keepdims=True)]
+
+    def counts(random):
+        programmes = random.normal(size=(300, 3)) @ random.normal(size=(3, 800))
+        logs = random.normal(-1.5, 1.5, 800) + random.uniform(0.1, 0.2) * programmes
+        depth = random.lognormal(0, 0.5, (300, 1))
+        return [random.poisson(depth * np.exp(logs))]
+
+    kinds = {unit_vectors: "embedding", counts: "rna"}
+    rates = {}
+    for draw in (expression, long_cloud, sphere, unit_vectors, counts):
         p = []
         for seed in range(options.draws):
             views = draw(np.random.default_rng(seed))
-            mask = random_mask(len(views[0]), len(views), RATE * (seed % 2), seed)
-            model = dmvc.GraphClustering(3, random_state=seed, executor="local")
+            rate = RATE * (seed % 2) if len(views) > 1 else 0
+            mask = random_mask(len(views[0]), len(views), rate, seed)
+            model = dmvc.GraphClustering(3, preprocess=kinds.get(draw, "auto"), random_state=seed)
             p.append(explained(model, dmvc.Dataset(views, mask=mask)).structure_p)
-        rates.append(np.mean(np.array(p) <= 0.05))
-        print(f"{draw.__name__}: {rates[-1]:.1%} of {options.draws} rejected", flush=True)
-    return meets("Gaussians with structure_p of 0.05 or less, %", 100 * np.mean(rates), most=7)
+        rates[draw.__name__] = np.mean(np.array(p) <= 0.05)
+    print_table(["cloud", "rejected"], [[name, f"{rate:.0%}"] for name, rate in rates.items()])
+    return meets("highest rate, %", round(100 * max(rates.values()), 6), most=7)
 
 
 def bench(rate, seed=0):
@@ -162,6 +177,21 @@ def structure(options):
     n_found = sum(value < 0.05 for value in p.values())
     patients = explained(dmvc.TCGL("auto"), miniacc()).structure_p
     return meets("sets with clusters", n_found, least=10) & meets("miniacc", patients, most=0.049)
+
+
+def stability(options):
+    data = dmvc.load(data_folder() / "embeddings" / "debian.npz").replace(labels=None)
+    model = dmvc.GraphClustering(41).fit(data)
+    reported = np.mean(refits.resample(model, data, 3, lambda *_: None, "").ari)
+    separate = []
+    for seed in range(1, 4):
+        rows = np.random.default_rng(seed).permutation(data.n_samples)[:8000]
+        again = dmvc.GraphClustering(41, random_state=seed).fit(data.take(rows))
+        separate.append(adjusted_rand_score(model.labels_[rows], again.labels_))
+    print_table(
+        ["ARI, reported", "separate refits"], [[f"{reported:.2f}", f"{np.mean(separate):.2f}"]]
+    )
+    return meets("their difference", abs(reported - np.mean(separate)), most=0.05)
 
 
 def by_set(options, measure):
@@ -253,17 +283,25 @@ def write_items(folder, n_samples, n_clusters):
 
 
 def seconds_to_open(path):
+    """Return the time until the map is painted: by the clock, and in the browser's processes."""
     from playwright.sync_api import sync_playwright
 
     flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         tab = browser.new_context(offline=True).new_page()
-        start = time.perf_counter()
+        session = browser.new_browser_cdp_session()
+
+        def clocks():
+            processes = session.send("SystemInfo.getProcessInfo")["processInfo"]
+            return np.array([time.perf_counter(), sum(each["cpuTime"] for each in processes)])
+
+        time.sleep(3)  # for the browser's own start
+        start = clocks()
         tab.goto(path.as_uri())
         tab.wait_for_selector("#explorer:not([aria-busy])", timeout=120_000)
         tab.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-        return time.perf_counter() - start
+        return clocks() - start
 
 
 def page(options):
@@ -279,11 +317,12 @@ def page(options):
         writing = run_python("-m", "dmvc", "report", folder / "run", *budget)
         path = folder / "run" / "report.html"
         megabytes = path.stat().st_size / 1e6
-        opening = seconds_to_open(path)
+        opening, browser_seconds = seconds_to_open(path)
         if options.keep:
             shutil.copy(path, options.keep)
     stages = json.loads(explaining.output)
     seconds = {"the fit": fit.cpu_seconds, **stages, "the page": writing.cpu_seconds}
+    seconds["the browser"] = browser_seconds
     print_table(["stage", "CPU seconds"], [[name, f"{s:.1f}"] for name, s in seconds.items()])
     added = stages["naming the clusters"] + stages["drawing the map"]
     peak = max(explaining.peak_bytes, writing.peak_bytes) / 1e9
@@ -296,7 +335,10 @@ def page(options):
     return all(results)
 
 
-PARTS = {part.__name__: part for part in (names, tests, null, structure, confidence, impute, page)}
+PARTS = {
+    part.__name__: part
+    for part in (names, tests, null, structure, stability, confidence, impute, page)
+}
 
 
 def main():
@@ -306,7 +348,7 @@ def main():
     parser.add_argument("--parts", type=lambda text: text.split(","), default=list(PARTS))
     parser.add_argument("--method", default="tcgl", help="for confidence and impute")
     parser.add_argument("--seeds", type=int, default=1, help="for confidence and impute")
-    parser.add_argument("--draws", type=int, default=100, help="Gaussians of each kind")
+    parser.add_argument("--draws", type=int, default=100, help="clouds of each kind")
     parser.add_argument("--samples", type=int, default=1_000_000, help="for page")
     parser.add_argument("--clusters", type=int, default=100, help="for page")
     parser.add_argument("--gigabytes", type=float, default=1, help="the budget for page")

@@ -34,6 +34,8 @@ MOST_SEEN_CLUSTERS = 200
 _MOST_COLUMNS = 256
 _CUT_COMPONENTS = 20
 _NEIGHBOUR_COMPONENTS = 50
+#: What lies outside this many components of a view counts as noise.
+_SIGNAL_COMPONENTS = 10
 #: A single view is cut into this many clusters, in as many components.
 _VIEW_COMPONENTS = 3
 _MOST_SINGLE_VIEWS = 8
@@ -41,6 +43,9 @@ _MOST_SINGLE_VIEWS = 8
 _ROWS_PER_PATTERN = 8
 #: The data are cut into few and into many clusters, whatever number the fit has.
 _CUTS = (2, 5, 15)
+#: No real cloud is exactly Gaussian, so a measure counts only as far as it is lower by this share.
+#: Counts with no clusters fall short by about as much, and weak clusters by several times more.
+_TOLERANCE = 0.005
 _SPARSE_COLUMNS_AT_ONCE = 2**14
 #: Preparations that would change the covariance if z-scores took their place.
 _UNSCALED_KINDS = ("embedding", "components", "none")
@@ -119,6 +124,7 @@ def structure_p(gaussian: Gaussian, n_clusters: int, random: np.random.Generator
 
     rotated = islice(_rotations(scores, gaussian.groups, random), N_ROTATIONS)
     found = np.array([measures(x) for x in chain([scores], rotated)])
+    found[0] *= 1 + _TOLERANCE
     standing = ((found.mean(axis=0) - found) / (found.std(axis=0) + 1e-12)).max(axis=1)
     return permuted_p(standing[0], standing[1:])
 
@@ -181,20 +187,32 @@ def _coordinates(
     def cleaned(values: np.ndarray) -> np.ndarray:
         return values - basis @ (basis.T @ values)
 
-    if not is_wide:
-        return cleaned(np.hstack(bands)), n_empty
-    if kind in ("tfidf", "lsi"):
-        lengths = np.sqrt(gram.diagonal()).clip(1e-30)
-        gram = gram / lengths / lengths[:, None]
-    gram = cleaned(cleaned(gram).T)
-    if kind in AMOUNT_KINDS:
-        # Shallow samples are noisier too, and the leading components would be theirs alone.
-        squares = np.log(gram.diagonal().clip(1e-3 * gram.diagonal().mean() or 1))
-        usual = np.exp((squares - cleaned(squares)) / 2)
-        gram = cleaned(cleaned(gram / usual / usual[:, None]).T)
-    scores = _components(gram, _MOST_COLUMNS)
-    # Turned at random, the columns are about equally spread, so z-scores keep their covariance.
-    return scores @ linalg.qr(random.standard_normal((scores.shape[1],) * 2))[0], n_empty
+    if is_wide:
+        if kind in ("tfidf", "lsi"):
+            lengths = np.sqrt(gram.diagonal()).clip(1e-30)
+            gram = gram / lengths / lengths[:, None]
+        scores = _components(cleaned(cleaned(gram).T), _MOST_COLUMNS)
+        # Turned at random, the columns are about equally spread, so z-scores keep their covariance.
+        scores = scores @ linalg.qr(random.standard_normal((scores.shape[1],) * 2))[0]
+    else:
+        scores = cleaned(np.hstack(bands))
+    if kind == "embedding" or (is_wide and kind in AMOUNT_KINDS):
+        scores = cleaned(_with_equal_noise(scores))
+    return scores, n_empty
+
+
+def _with_equal_noise(rows: np.ndarray) -> np.ndarray:
+    """Scale centred rows so that they are equally long outside the leading components.
+
+    A row that was scaled by its length or depth has lost its own size. That shortens the ends of a
+    long cloud, which then look like two lumps, and it magnifies the noise of shallow samples.
+    """
+    if min(rows.shape) < 3 * _SIGNAL_COMPONENTS:
+        return rows
+    squares = (rows**2).sum(axis=1) - (_leading(rows, _SIGNAL_COMPONENTS) ** 2).sum(axis=1)
+    relative = squares / (np.median(squares) or 1)
+    # A row that the leading components explain whole must not become an outlier.
+    return rows / np.sqrt(relative.clip(0.25))[:, None]
 
 
 def _linear(values: Matrix, kind: str) -> Matrix:

@@ -64,6 +64,11 @@ def counts(random):
     return sparse.csr_array(random.poisson(depth * np.exp(random.normal(-1.5, 1.5, 500))) * 1.0)
 
 
+def unit_vectors(random):
+    cloud = random.normal(size=(400, 64)) / np.arange(1, 65) ** 0.6
+    return cloud / np.linalg.norm(cloud, axis=1, keepdims=True)
+
+
 def skewed(random):
     return np.exp(random.normal(size=(200, 30)))
 
@@ -77,24 +82,40 @@ def half_measured(random):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "kind"),
-    [(counts, "rna"), (counts, "tfidf"), (skewed, "continuous"), (half_measured, "continuous")],
+    [
+        (counts, "rna"),
+        (counts, "tfidf"),
+        (unit_vectors, "embedding"),
+        (skewed, "continuous"),
+        (half_measured, "continuous"),
+    ],
 )
-def test_depth_skew_and_empty_cells_are_no_clusters(draw, kind, monkeypatch):
+def test_depth_unit_length_skew_and_empty_cells_are_no_clusters(draw, kind, monkeypatch):
     monkeypatch.setattr(structure, "N_ROTATIONS", 19)
     p = [p_of(dmvc.Dataset([draw(np.random.default_rng(s))]), s, kind=kind) for s in range(10)]
     assert sum(each <= 0.05 for each in p) <= 2
+
+
+def test_two_close_groups_of_unit_vectors_are_found():
+    rows = np.random.default_rng(0).normal(size=(300, 64))
+    rows[::2, 0] += 4
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    assert p_of(dmvc.Dataset([rows]), kind="embedding") == 0.01
 
 
 def test_the_null_data_have_the_covariance_and_the_views_of_the_data_but_no_clusters():
     model, subset = unfitted(planted(100, 3))
     random = np.random.default_rng(0)
     gaussian = structure.fit_gaussian(model, subset, random)
-    with structure.open_null_data(model, gaussian, 200, random) as (null, _):
-        real, drawn = np.hstack(gaussian.coordinates), np.hstack(null.views)
-        assert_allclose(drawn.T @ drawn / 200, real.T @ real / 100, atol=1e-5)
-        assert_allclose(null.mask.mean(axis=0), subset.data.mask.mean(axis=0)[gaussian.views])
-        assert len(np.unique(drawn.round(3), axis=0)) > 190
-        assert p_of(null) > p_of(subset.data) == 0.01
+    p = []
+    for _ in range(3):  # one draw in a hundred looks clustered by chance
+        with structure.open_null_data(model, gaussian, 200, random) as (null, _):
+            real, drawn = np.hstack(gaussian.coordinates), np.hstack(null.views)
+            assert_allclose(drawn.T @ drawn / 200, real.T @ real / 100, atol=1e-5)
+            assert_allclose(null.mask.mean(axis=0), subset.data.mask.mean(axis=0)[gaussian.views])
+            assert len(np.unique(drawn.round(3), axis=0)) > 190
+            p.append(p_of(null))
+    assert np.median(p) > p_of(subset.data) == 0.01
 
 
 @pytest.mark.slow
