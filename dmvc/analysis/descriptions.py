@@ -30,6 +30,8 @@ _MOST_OUTSIDE = 0.6
 # Chinese and Japanese have no spaces, so there every pair of characters counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]{{2,}}|(?=[{_UNSPACED}]{{2}})")
+#: Cell Ranger's panels end every antibody's name so, which would fill half of a cluster's name.
+_ANTIBODY_BRAND = r"_TotalSeq[A-D]?$"
 #: Words that only hold an English sentence together. Longer lists drop "bill", "name" and "call".
 _FUNCTION_WORDS = frozenset(
     re.findall(
@@ -250,6 +252,7 @@ def _names_by_markers(markers: pd.DataFrame) -> dict[tuple, str]:
     is_named = ~markers["feature"].astype(str).str.isdecimal()
     table = in_turns(markers[is_clear(markers) & is_named], NODE)
     is_lower = table["direction"] == "lower"
-    table = table.assign(word=table["feature"].mask(is_lower, "low " + table["feature"]))
+    words = table["feature"].str.replace(_ANTIBODY_BRAND, "", regex=True)
+    table = table.assign(word=words.mask(is_lower, "low " + words))
     table = table.drop_duplicates([*NODE, "word"]).groupby(NODE).head(_WORDS_IN_NAME)
     return table.groupby(NODE)["word"].agg(", ".join).to_dict()

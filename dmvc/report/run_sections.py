@@ -228,7 +228,7 @@ def _views(run: Run) -> Parts:
     keys = [key for key in _VIEW_COLUMNS if key in views]
     rows = []
     for v, name in enumerate(run.model.view_names_):
-        figures = [_number(value, ".2f") for value in views[keys].to_numpy(float)[v]]
+        figures = [_number(value, "z.2f") for value in views[keys].to_numpy(float)[v]]
         kind = run.model.preprocess_[v] or "ignored"
         rows.append([name, kind, f"{views['n_observed'][v]:,}", *figures])
     header = ["View", "Preparation", "Samples", *(_VIEW_COLUMNS[key] for key in keys)]

@@ -39,6 +39,14 @@ def test_without_words_markers_name_them_and_without_those_the_sheet(model, stud
     assert names.tolist() == ["kind: a", "kind: b", "cluster 2"]
 
 
+def test_a_name_leaves_out_the_brand_of_an_antibody(study):
+    features = [[f"{name}_TotalSeqB" for name in own or ()] or None for own in map(list, study.feature_names)]
+    data = study.replace(feature_names=features)
+    found = explained(dmvc.GraphClustering(3).fit(data), data)
+    assert "rna0" in found.clusters["name"][0].split(", ")
+    assert "rna0_TotalSeqB" in found.markers["feature"].tolist()
+
+
 def test_exemplars_are_members_with_the_views_that_matter_and_noise_supports_nothing(model, study):
     found = explained(model, study)
     exemplars = found.exemplars[found.exemplars["level"] == model.level_]
