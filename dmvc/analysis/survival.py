@@ -1,6 +1,7 @@
 """Survival by cluster: finding it in a sample sheet, Kaplan-Meier curves and the log-rank test."""
 
 import re
+import shlex
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -110,7 +111,7 @@ def read_follow_up(
     if not value and not set(words) <= _EVENTS | _CENSORED:
         raise InputError(
             f"column {column!r} holds {listed(words)}; say which marks the event, as in "
-            f"--survival-event {column}={words[-1]}"
+            "--survival-event " + shlex.quote(f"{column}={words[-1]}")
         )
     happened = np.isin(cells, [fold(value)] if value else list(_EVENTS))
     known = (cells != "") & ~np.isnan(time)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shlex
 import unicodedata
 import warnings
 from collections import Counter
@@ -321,7 +322,7 @@ def _refuse_vectors(values: list[str], where: str, column: str) -> None:
         raise InputError(
             f"{where} holds lists of numbers that have become text, such as {values[0][:30]!r}. "
             "Parquet and DataFrames keep lists (Dask's only with dataframe.convert-string off); "
-            f"or give each number a column, or say --drop-column {column}"
+            f"or give each number a column, or say --drop-column {shlex.quote(column)}"
         )
 
 

@@ -5,6 +5,7 @@ These rules hold for every format and size, so they need only names and a column
 
 import itertools
 import re
+import shlex
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -316,7 +317,8 @@ def question_sample_numbers(names: Sequence[str], first_cells: FirstCells, sourc
             column = names[at] or at + 1
             warnings.warn(
                 f"column {column!r} of {source} holds a different whole number in each row, and is "
-                f"clustered as data; say --id-column {column} if they are ids, or --id-column none",
+                f"clustered as data; say --id-column {shlex.quote(str(column))} if they are ids, "
+                "or --id-column none",
                 DataWarning,
                 stacklevel=2,
             )

@@ -1,6 +1,7 @@
 """The use of each column of a typed table: its ids, its known classes, and the views it makes."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -211,7 +212,7 @@ def _usable_lists(table: TypedTable, free: list[int], requested: list[int]) -> d
 def _refuse_records(table: TypedTable, free: list[int], requested: list[int]) -> None:
     for at in free:
         where = f"the column {table.names[at]!r} of {table.source}"
-        way_out = f"leave it out with --drop-column {table.names[at]}"
+        way_out = f"leave it out with --drop-column {shlex.quote(table.names[at])}"
         if table.types[at] is ColumnType.SPARK_VECTOR:
             raise InputError(
                 f"{where} holds vectors of Spark ML; write them as lists with "
@@ -281,7 +282,8 @@ def _refuse_rival_ids(schema: Schema) -> None:
             other = "none" if chosen is None else table.names[chosen]
             raise InputError(
                 f"it is unclear which column of {table.source} holds the ids; "
-                f"say --id-column {table.names[at]} or --id-column {other}"
+                f"say --id-column {shlex.quote(table.names[at])} "
+                f"or --id-column {shlex.quote(other)}"
             )
 
 

@@ -5,6 +5,7 @@ class columns are those of text tables, which see it through its `layout`.
 """
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import cached_property
@@ -288,8 +289,8 @@ def ragged_list(source: str, column: str, row: int, found: int, length: int) -> 
     """Return the error for a list that has another length than the first."""
     return InputError(
         f"row {row} of {source} has a list of {found} numbers in the column {column!r}, whose "
-        f"first list has {length}; a missing view is a null, and --drop-column {column} leaves "
-        "the column out"
+        f"first list has {length}; a missing view is a null, and "
+        f"--drop-column {shlex.quote(column)} leaves the column out"
     )
 
 

@@ -3,6 +3,7 @@
 Every choice here follows the rows' content and the seed, never their position.
 """
 
+import shlex
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -356,8 +357,8 @@ def _learn(
         if kind == "auto" and learned.kind == "continuous" and looks_like_raw_counts(rows):
             messages.append(
                 f"view {name!r} looks like raw counts: prepare it as 'counts' to correct for "
-                f"depth and take logarithms (--preprocess {name}=counts), or as 'continuous' to "
-                "leave it so"
+                f"depth and take logarithms (--preprocess {shlex.quote(name)}=counts), or as "
+                "'continuous' to leave it so"
             )
         if sampling.n_batches and not len(learned.centres):
             messages.append(

@@ -40,7 +40,7 @@ def test_without_words_markers_name_them_and_without_those_the_sheet(model, stud
 
 
 def test_a_name_leaves_out_the_brand_of_an_antibody(study):
-    features = [[f"{name}_TotalSeqB" for name in own or ()] or None for own in map(list, study.feature_names)]
+    features = [[f"{name}_TotalSeqB" for name in own] for own in study.feature_names]
     data = study.replace(feature_names=features)
     found = explained(dmvc.GraphClustering(3).fit(data), data)
     assert "rna0" in found.clusters["name"][0].split(", ")

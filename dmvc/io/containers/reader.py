@@ -1,6 +1,7 @@
 """A file of several variables (.mat, .npz, R or plain zarr) read as a data set."""
 
 import re
+import shlex
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -264,7 +265,7 @@ def _question_turning_notes(views: Sequence[Variable], sides: Sequence[bool], pa
         warnings.warn(
             f"the columns of {titles(turned)} in {path} are read as the samples, since "
             f"{titles(upright)} has a row for each; if that is about features, leave it out with "
-            f"--views {','.join(view.name for view in turned)}",
+            f"--views {shlex.quote(','.join(view.name for view in turned))}",
             DataWarning,
             stacklevel=2,
         )

@@ -1,6 +1,7 @@
 """Which columns of the tables hold the ids, and which are left out."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 
 from dmvc.data.encoding import listed
@@ -67,7 +68,7 @@ def _refuse_unnamed_key(layout: Layout, others: Sequence[Layout]) -> None:
     if is_shared and may_start_with_ids(layout.names, layout.column):
         raise InputError(
             f"{layout.grid.source} and another table start with a column {first!r} of distinct "
-            f"values; say --id-column {first} if they are ids, or --id-column none"
+            f"values; say --id-column {shlex.quote(first)} if they are ids, or --id-column none"
         )
 
 

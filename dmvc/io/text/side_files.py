@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 import warnings
 from collections.abc import Collection
 from pathlib import Path
@@ -138,7 +139,7 @@ def question_ids_beside(path: str, n_samples: int, used: Collection[str]) -> Non
         if _count_entries(str(file), suffix, n_samples + 2) - n_samples in (0, 1):
             warnings.warn(
                 f"{path} has no ids, so its samples are taken in their order; if {file.name} "
-                f"lists them, say --ids {stem}={file}",
+                f"lists them, say --ids {shlex.quote(f'{stem}={file}')}",
                 DataWarning,
                 stacklevel=2,
             )
