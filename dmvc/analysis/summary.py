@@ -37,6 +37,8 @@ _WORDS = {
     "none": "none (sparse, signed)",
     "binary": "binary (present or absent)",
     "categories": "categories (answers, by how common their combination is)",
+    "distances": "distances (between samples, as coordinates)",
+    "similarities": "similarities (between samples, as coordinates)",
     "rna": "rna (depth-normalised, logged, PCA)",
     "adt": "adt (centred log ratio, PCA)",
     "atac": "atac (tf-idf, LSI less the depth)",

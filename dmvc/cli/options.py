@@ -262,7 +262,8 @@ class PreparingOptions:
         typer.Option(
             metavar="[VIEW=]KIND",
             help="auto, continuous, components, counts, tfidf, binary, none, embedding, bits, "
-            "rna, adt, atac, lsi or pca: for all views, or for one. Repeatable.",
+            "categories, distances, similarities, rna, adt, atac, lsi or pca: for all views, or "
+            "for one. Repeatable.",
         ),
     ] = None
     max_features: Annotated[

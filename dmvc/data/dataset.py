@@ -101,7 +101,7 @@ class Dataset:
         For each view its column names, or None.
     kinds : list, optional
         For each view ``"embedding"`` if its source declares vectors, such as a Parquet column of
-        lists of floats, or else None.
+        lists of floats; ``"distances"`` or ``"similarities"`` for a graph in ``obsp``; or None.
     notes : list of str, optional
         What a reader decided or noticed, for people to check.
     obs : DataFrame, optional

@@ -17,15 +17,19 @@ from dmvc.preprocessing.columns import (
     varying_columns,
     with_fill,
 )
+from dmvc.preprocessing.pairwise import kind_by_values
 from dmvc.preprocessing.reduction import (
     are_uncorrelated,
     falls,
     whitened_relevance,
 )
 
-#: The preparations of single cells' counts, and all that end in principal components.
+#: The preparations of single cells' counts.
 ASSAYS = ("rna", "adt", "atac")
-REDUCED = (*ASSAYS, "lsi", "pca")
+#: Views of samples x samples.
+PAIRWISE = ("distances", "similarities")
+#: All that end in principal components.
+REDUCED = (*ASSAYS, "lsi", "pca", *PAIRWISE)
 #: A model's own vectors, as floats or as packed bits. Z-scores and a learned metric harm them.
 EMBEDDINGS = ("embedding", "bits")
 PREPARATIONS = (
@@ -52,6 +56,9 @@ def kind_of(
     rows: View, varying: np.ndarray, fill: np.ndarray, mostly_zero: bool, signed: bool, reduce: bool
 ) -> str:
     """Return the kind that the values alone suggest. With `reduce`, measurements get "pca"."""
+    pairwise = None if mostly_zero else kind_by_values(rows)
+    if pairwise:
+        return pairwise
     if mostly_zero and not signed:
         return "tfidf"
     if mostly_zero and len(varying) > WIDEST_CENTRED:

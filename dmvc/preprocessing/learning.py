@@ -28,12 +28,14 @@ from dmvc.preprocessing.kinds import (
     ASSAYS,
     CENTRED,
     EMBEDDINGS,
+    PAIRWISE,
     REDUCED,
     SPARSE_SHARE,
     are_bytes,
     are_unit,
     kind_of,
 )
+from dmvc.preprocessing.pairwise import learn_coordinates, pairwise_normalisation
 from dmvc.preprocessing.preparation import Features, Preparation
 from dmvc.preprocessing.reduction import (
     N_COMPONENTS,
@@ -100,24 +102,34 @@ def learn_preparation(
             f"it has negative values, so it is no longer counts that {kind!r} could prepare; "
             "give the counts, or prepare it as 'pca'"
         )
+    if kind == "distances" and min(least) < -1e-6 * np.median(fill):
+        raise InputError("it has negative values, so it may be 'similarities' but no 'distances'")
     if kind == "bits" and not are_bytes(rows):
         raise InputError("'bits' takes whole numbers from -128 to 255, as np.packbits gives")
     is_declared = kind not in ("auto", "scaled")
     if not is_declared:
         kind = kind_of(rows, varying, fill, mostly_zero, min(least) < 0, kind == "scaled")
         kind = "lsi" if kind == "tfidf" and n_batches > 1 else kind
+    if kind in PAIRWISE and max_features is not None and max_features < len(varying):
+        raise InputError(f"its columns are samples, so {kind!r} takes no max_features")
     if kind in ("tfidf", "lsi", "binary"):
         # These are not centred, so it is 0 that adds nothing to a cosine.
         fill = np.zeros(len(varying))
-    has_own_unit = kind in ("tfidf", "lsi") or (kind == "counts" and not is_declared)
+    has_own_unit = kind in ("tfidf", "lsi", "similarities") or (
+        kind == "counts" and not is_declared
+    )
     unit = unit_of(nonzero_sizes(rows, varying)) if has_own_unit else 1.0
     # Z-scores of rare counts are noise until they are reduced.
     if kind in REDUCED or (kind == "counts" and mostly_zero and len(varying) > 2 * N_COMPONENTS):
-        normalisation = learn_normalisation(rows, filled, kind, max_features, unit)
+        if kind in PAIRWISE:
+            normalisation = pairwise_normalisation(rows, filled, kind, unit, mostly_zero)
+        else:
+            normalisation = learn_normalisation(rows, filled, kind, max_features, unit)
         features = Features(varying, fill, normalisation)
         X = from_pieces(pieces_of(rows, features), ())
         X, batch = (more_rows and more_rows(features, X.nnz / X.shape[0])) or (X, batch)
-        reduction = learn_reduction(normalisation, X)
+        learn = learn_coordinates if kind in PAIRWISE else learn_reduction
+        reduction = learn(normalisation, X)
         learned = Preparation(kind, varying, fill, normalisation.selected, False)
         return _as_components(
             replace(learned, reduction=reduction), reduction.project(X), batch, n_batches

@@ -30,15 +30,17 @@ _VARIANCE_FLOOR = 0.25
 class Normalisation:
     """A row's features ``min(f(x), ceiling) * scale`` in the `selected` columns.
 
-    ======== =====================================================================
-    recipe   f(x)
-    ======== =====================================================================
-    "counts" ln(1 + depth x / sum(x))
-    "clr"    ln(1 + x / g), with g the geometric mean of 1 + x: the centred log ratio
-    "peaks"  1 where x is not 0. The features then get length 1
-    "words"  ln(1 + x). The features then get length 1
-    "given"  x
-    ======== =====================================================================
+    ============ =================================================================
+    recipe       f(x)
+    ============ =================================================================
+    "counts"     ln(1 + depth x / sum(x))
+    "clr"        ln(1 + x / g), with g the geometric mean of 1 + x: the centred log ratio
+    "peaks"      1 where x is not 0. The features then get length 1
+    "words"      ln(1 + x). The features then get length 1
+    "logarithms" ln(1 + x)
+    "squares"    x^2
+    "given"      x
+    ============ =================================================================
     """
 
     recipe: str
@@ -62,6 +64,8 @@ class Normalisation:
             rows = rows[:, self.selected]
         if self.recipe == "peaks":
             rows.data[:] = 1
+        elif self.recipe == "squares":
+            rows.data = np.square(rows.data / self.unit)
         elif self.recipe != "given":
             np.copysign(np.log1p(np.abs(rows.data) / self.unit), rows.data, out=rows.data)
         if len(self.ceiling):

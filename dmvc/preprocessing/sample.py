@@ -30,8 +30,14 @@ from dmvc.preprocessing.columns import varying_columns
 from dmvc.preprocessing.duplicates import near_duplicates, sign_sketch
 from dmvc.preprocessing.empty_cells import learn_empty_cells
 from dmvc.preprocessing.hashing import place_of, seeded_priority
-from dmvc.preprocessing.kinds import NARROWEST_EMBEDDING, PREPARATIONS, looks_like_raw_counts
+from dmvc.preprocessing.kinds import (
+    NARROWEST_EMBEDDING,
+    PAIRWISE,
+    PREPARATIONS,
+    looks_like_raw_counts,
+)
 from dmvc.preprocessing.learning import learn_preparation
+from dmvc.preprocessing.pairwise import kind_by_ids
 from dmvc.preprocessing.prepared import (
     PreparedViews,
     Preprocessing,
@@ -41,7 +47,7 @@ from dmvc.preprocessing.prepared import (
 )
 from dmvc.preprocessing.scan import ROWS_OF_EVERY_VIEW, InputScan, scan_input
 from dmvc.preprocessing.schema import Schema
-from dmvc.preprocessing.sizing import MOST_EXACT_ROWS, Sampling, Shape, shape_of
+from dmvc.preprocessing.sizing import MOST_EXACT_ROWS, Sampling, Shape, is_graph, shape_of
 from dmvc.runtime.engine import Engine, PartialSums, local_engine
 from dmvc.runtime.sources import ViewSource
 
@@ -113,13 +119,16 @@ def preprocess(
 def preparations_for(preprocess: Any, data: Dataset) -> list[str]:
     """Return one preparation per view, from one name, a list, or a dict by view name.
 
-    In a dict, "*" stands for all other views. "auto" gives way to a kind that the input declares.
+    In a dict, "*" stands for all other views. "auto" gives way to a kind that the input declares,
+    or that its ids show.
     """
     asked = _per_view("preprocess", preprocess, data.view_names, "auto")
     kinds = [choice("preprocess", kind, PREPARATIONS) for kind in asked]
     for v, declared in enumerate(data.kinds):
         if kinds[v] == "auto" and declared and data.views[v].shape[1] >= NARROWEST_EMBEDDING:
             kinds[v] = declared
+        if kinds[v] == "auto":
+            kinds[v] = kind_by_ids(data, v) or "auto"
     return kinds
 
 
@@ -316,7 +325,7 @@ def _learn(
     placeholders = find_placeholders(raw) if sampling.safeguards else [np.zeros(0)] * len(used)
     candidates = {}
     for at, (v, kind) in enumerate(zip(used, kinds, strict=True)):
-        if kind == "categories":
+        if kind in ("categories", *PAIRWISE):
             placeholders[at] = np.zeros(0)
         is_plain = not len(placeholders[at])
         if is_plain and may_be_categories(observed[at], kind, sampling.max_features[v]):
@@ -345,8 +354,12 @@ def _learn(
                 rows = rows_at(raw.views[at], np.flatnonzero(measured[:, at]))
                 batch = raw.batch[measured[:, at]]
         more_rows = None
+        if is_graph(scan.views[v], kind):
+            everyone = scan.only([v]).read(engine, drawn.ranking[scan.mask[drawn.ranking, v]])
+            rows = everyone.views[0]
+            batch = everyone.batch
         # More rows of one view alone would come without the estimates.
-        if not (empty_cells and len(empty_cells.targets[at].columns)):
+        elif not (empty_cells and len(empty_cells.targets[at].columns)):
             more_rows = partial(_more_rows, engine, scan, v, drawn.ranking, drawn.shape)
         options = (sampling.n_batches, sampling.max_features[v], sampling.safeguards, more_rows)
         try:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from dmvc.data.views import View, is_sparse, row_bytes
-from dmvc.preprocessing.kinds import CENTRED, EMBEDDINGS, REDUCED, WIDEST_CENTRED
+from dmvc.preprocessing.kinds import CENTRED, EMBEDDINGS, PAIRWISE, REDUCED, WIDEST_CENTRED
 from dmvc.preprocessing.reduction import N_COMPONENTS
 from dmvc.runtime.planning import Needs
 from dmvc.runtime.serialization import stored_as
@@ -21,6 +21,9 @@ _CALIBRATION_CELLS = 2**23
 #: The driver's own arrays per input row (hashes, orders, labels), and more per row and view.
 _DRIVER_ROW_BYTES = 72
 _DRIVER_VIEW_BYTES = 20
+#: Of a graph it holds a few copies of the links, and of 60 coordinates for each sample.
+_GRAPH_LINK_BYTES = 40
+_GRAPH_NODE_BYTES = 1600
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Sampling:
     learn_metric: bool = True
 
 
-@stored_as("n_input n m n_views n_clusters raw_bytes prepared_bytes widths")
+@stored_as("n_input n m n_views n_clusters raw_bytes prepared_bytes widths graph_bytes")
 @dataclass(frozen=True)
 class Shape:
     """A run's sizes."""
@@ -63,6 +66,8 @@ class Shape:
     prepared_bytes: int
     #: The most columns that each prepared view has.
     widths: list[int] = field(default_factory=list)
+    #: What the driver needs to find the coordinates of the views that are graphs.
+    graph_bytes: int = 0
 
     @property
     def subsample_rows(self) -> int:
@@ -102,7 +107,8 @@ class Shape:
     @property
     def driver_bytes(self) -> int:
         """What the driver holds for the input scan and for its sample."""
-        return self.scan_bytes + self.sample_rows * self.raw_bytes + self.prepared_sample_bytes
+        sample = self.sample_rows * self.raw_bytes + self.prepared_sample_bytes
+        return self.scan_bytes + sample + self.graph_bytes
 
     def in_memory_needs(self) -> Needs:
         """Predict the bytes of a method that holds its rows, and compares others with them all."""
@@ -139,7 +145,17 @@ def shape_of(views: list[View], sampling: Sampling, n_distinct: int | None = Non
     )
     raw = sum(map(row_bytes, views))
     widths = list(map(_width, views, sampling.preparations, sampling.max_features))
-    return Shape(n_input, n, m, len(views), sampling.n_clusters, raw, prepared, widths)
+    graphs = sum(
+        _GRAPH_LINK_BYTES * view.nnz + _GRAPH_NODE_BYTES * max(view.shape)
+        for view, kind in zip(views, sampling.preparations, strict=True)
+        if is_graph(view, kind)
+    )
+    return Shape(n_input, n, m, len(views), sampling.n_clusters, raw, prepared, widths, graphs)
+
+
+def is_graph(view: View, kind: str) -> bool:
+    """Tell whether the driver reads all of a view, since a sample of its rows has too few links."""
+    return kind in PAIRWISE and is_sparse(view)
 
 
 def _width(view: View, kind: str, max_features: int | None) -> int:

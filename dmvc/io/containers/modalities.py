@@ -49,7 +49,7 @@ class Modality:
     source: str
     obs: pd.DataFrame
     var: pd.DataFrame
-    #: By "X", "layers/NAME" or "obsm/NAME": a function that returns a matrix or a DataFrame.
+    #: By "X", "layers/NAME", "obsm/NAME" or "obsp/NAME": what returns a matrix or a DataFrame.
     matrices: dict[str, Callable[[], Any]]
     #: Whether the feature type names the view even if there is only one.
     is_typed: bool = False
@@ -115,8 +115,8 @@ def choose_views(
     ----------
     modalities : list of Modality
     wanted : list of str
-        Each is a modality, a feature type's view, or ``[MODALITY/]layers/KEY``, ``.../obsm/KEY``
-        or that key alone; with ``NAME=`` before it to name the view.
+        Each is a modality, a feature type's view, or ``[MODALITY/]layers/KEY``, ``.../obsm/KEY``,
+        ``.../obsp/KEY`` or that key alone; with ``NAME=`` before it to name the view.
     name : str
         What the ``X`` of a lone AnnData is called.
     source : str
@@ -161,7 +161,8 @@ def choose_views(
 def _offers(modality: Modality, name: str, is_asked: bool) -> Iterator[_Offer]:
     keys = list(modality.matrices)
     obsm = [key for key in keys if key.startswith("obsm/")]
-    main = [key for key in keys if key not in obsm]
+    of_cells = [key for key in keys if key.startswith(("obsm/", "obsp/"))]
+    main = [key for key in keys if key not in of_cells]
     types = _feature_types(modality.var)
     proteins = []
     if not modality.name and "adt" not in types:
@@ -185,8 +186,8 @@ def _offers(modality: Modality, name: str, is_asked: bool) -> Iterator[_Offer]:
             is_default = (key == "X" or "X" not in keys) and not is_tag
             columns = np.flatnonzero(views == view) if len(distinct) > 1 else None
             yield _Offer(modality, key, view, columns, is_default, is_tag)
-    for key in obsm:
-        yield _Offer(modality, key, key.removeprefix("obsm/"), None, key in proteins)
+    for key in of_cells:
+        yield _Offer(modality, key, key.partition("/")[2], None, key in proteins)
 
 
 def _refuse_unclear_default(modality: Modality, main: list[str], proteins: list[str]) -> None:
@@ -273,9 +274,12 @@ def _notes(offers: list[_Offer], source: str) -> list[str]:
 def _part(name: str, offer: _Offer, matrix: Any, settle: Callable[[View, str], View]) -> Part:
     modality = offer.modality
     source = modality.source if offer.key == "X" else f"{modality.source} ({offer.key})"
+    is_pairwise = offer.key.startswith("obsp/")
     features = None
     if isinstance(matrix, pd.DataFrame):
         features = FeatureNames(map(str, matrix.columns))
+    elif is_pairwise:
+        features = FeatureNames(map(str, modality.obs.index))
     elif not offer.key.startswith("obsm/"):
         features = _feature_names(modality.var)
     view = as_view(matrix, name)
@@ -285,6 +289,8 @@ def _part(name: str, offer: _Offer, matrix: Any, settle: Callable[[View, str], V
             f"{source} is damaged: its matrix is {view.shape}, for names of {expected}"
         )
     part = Part(name, source, view, index_ids(modality.obs.index, source))
+    if is_pairwise:
+        part.kind = "distances" if "dist" in fold(offer.key) else "similarities"
     if features is None:
         return part
     columns = offer.columns
@@ -336,8 +342,9 @@ def from_anndata(
     ----------
     data : AnnData or MuData
     views : list of str, optional
-        Modalities, feature types, layers or ``obsm`` entries, as in `dmvc.load`. The default is
-        each ``X``, split by feature type, and antibodies in the ``obsm`` of an AnnData.
+        Modalities, feature types, layers, or entries of ``obsm`` and ``obsp``, as in `dmvc.load`.
+        The default is each ``X``, split by feature type, and antibodies in the ``obsm`` of an
+        AnnData.
     batch, labels : str, optional
         The columns of ``obs`` with each cell's batch, and with known types for scoring.
     zero_rows_missing : bool, optional
@@ -431,7 +438,7 @@ def _cells(data: Any, views: Sequence[str], name: str) -> Cells:
 
 def _modality(name: str | None, source: str, adata: Any) -> Modality:
     matrices = {} if adata.X is None else {"X": partial(_loaded, adata.X)}
-    for slot in ("layers", "obsm"):
+    for slot in ("layers", "obsm", "obsp"):
         held = getattr(adata, slot)
         # Newer versions of anndata list X as the layer None.
         matrices |= {f"{slot}/{k}": partial(held.__getitem__, k) for k in held if k is not None}

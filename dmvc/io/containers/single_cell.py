@@ -216,7 +216,7 @@ def _modality(
     # Some releases of anndata store an absent X as a null.
     if "X" in group and group["X"].attrs.get("encoding-type") != "null":
         keys.append("X")
-    for slot in ("layers", "obsm"):
+    for slot in ("layers", "obsm", "obsp"):
         if slot in group:
             keys += [f"{slot}/{key}" for key in sorted(group[slot])]
     matrices: dict = {key: partial(_matrix, group[key], source, options, scratch) for key in keys}

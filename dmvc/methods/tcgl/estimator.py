@@ -58,8 +58,8 @@ class TCGL(MultiViewClustering):
         Past this many samples the solver works on a random subset, and `predict` labels the rest.
     preprocess : str, list or dict
         "auto", "continuous", "components", "counts", "tfidf", "binary", "none", "embedding",
-        "bits", "categories", "rna", "adt", "atac", "lsi" or "pca": one for all views, one per
-        view, or some by view name.
+        "bits", "categories", "distances", "similarities", "rna", "adt", "atac", "lsi" or "pca": one
+        for all views, one per view, or some by view name.
     max_features : int, list or dict, optional
         Keep only this many features, those that vary most: of each view, or by view likewise.
     weigh_views : bool
