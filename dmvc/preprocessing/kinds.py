@@ -5,6 +5,8 @@ import numpy as np
 from dmvc.data.views import (
     Matrix,
     View,
+    piece_rows,
+    read_rows,
     rows_at,
     to_dense,
 )
@@ -46,6 +48,8 @@ NARROWEST_EMBEDDING = 8
 #: Rows count as unit vectors to this tolerance, which allows for half precision.
 _UNIT_TOLERANCE = 0.01
 _SCALED_TOLERANCE = 0.001
+#: The rows, and the columns, in which all pairs are compared to tell packed bits.
+_PAIRED_ROWS = 256
 #: A view with a larger share of zeros than this counts as sparse, however it is stored.
 SPARSE_SHARE = 0.7
 #: Past this width a sparse view is never centred unless the user asks, since that makes it dense.
@@ -85,6 +89,31 @@ def are_bytes(rows: View) -> bool:
     """Tell whether all values fit a signed or an unsigned byte."""
     pieces = pieces_of(rows, to_dense)
     return all(np.isin(piece[~np.isnan(piece)], np.arange(-128, 256)).all() for piece in pieces)
+
+
+def are_packed_bits(view: View) -> bool:
+    """Tell bytes of packed bits from pixels and quantised vectors, by a view's first rows.
+
+    They take all values about equally often. And rows that agree in their high bits agree in their
+    low bits too, which in a number are noise.
+    """
+    if view.dtype not in (np.uint8, np.int8) or view.shape[1] < NARROWEST_EMBEDDING:
+        return False
+    first = read_rows(view, 0, min(view.shape[0], piece_rows(view)))
+    values = to_dense(first[:: first.shape[0] // _PAIRED_ROWS + 1][:, :_PAIRED_ROWS])
+    values = np.unique(values.astype(np.uint8), axis=0)
+    if len(values) < _PAIRED_ROWS / 4 or np.bincount(values.ravel()).max() > 0.03 * values.size:
+        return False
+    bits = np.unpackbits(values[:, :, None], axis=2).astype(float)
+    bits -= bits.mean(axis=0)
+    pairs = np.triu_indices(len(values), 1)
+    # How alike each pair of rows is in the two highest bits, in the next two, and in the lowest.
+    parts = [bits[:, :, at : at + 2].reshape(len(bits), -1) for at in (0, 2, 6)]
+    high, middle, low = ((part @ part.T)[pairs] for part in parts)
+    signs = np.sign(high - np.median(high))
+    with_middle, with_low = (np.mean(signs * np.sign(x - np.median(x))) for x in (middle, low))
+    # Chance gives such a mean a deviation of 1 / sqrt(pairs).
+    return bool(with_low > max(with_middle / 2, 5 / np.sqrt(len(signs))))
 
 
 def looks_like_raw_counts(rows: View, fill: np.ndarray | None = None) -> bool:

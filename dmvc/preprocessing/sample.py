@@ -34,6 +34,7 @@ from dmvc.preprocessing.kinds import (
     NARROWEST_EMBEDDING,
     PAIRWISE,
     PREPARATIONS,
+    are_packed_bits,
     looks_like_raw_counts,
 )
 from dmvc.preprocessing.learning import learn_preparation
@@ -120,13 +121,15 @@ def preparations_for(preprocess: Any, data: Dataset) -> list[str]:
     """Return one preparation per view, from one name, a list, or a dict by view name.
 
     In a dict, "*" stands for all other views. "auto" gives way to a kind that the input declares,
-    or that its ids show.
+    and to those that change the memory to plan for: packed bits, and tables of samples x samples.
     """
     asked = _per_view("preprocess", preprocess, data.view_names, "auto")
     kinds = [choice("preprocess", kind, PREPARATIONS) for kind in asked]
     for v, declared in enumerate(data.kinds):
         if kinds[v] == "auto" and declared and data.views[v].shape[1] >= NARROWEST_EMBEDDING:
             kinds[v] = declared
+        if kinds[v] == "auto" and are_packed_bits(data.views[v]):
+            kinds[v] = "bits"
         if kinds[v] == "auto":
             kinds[v] = kind_by_ids(data, v) or "auto"
     return kinds

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 
 import dmvc
 from dmvc import DataWarning, InputError
 from dmvc.data.views import to_dense, unit_rows
+from dmvc.preprocessing.kinds import PREPARATIONS
 
 pytestmark = pytest.mark.filterwarnings("error::dmvc.DataWarning")
 METHODS = [dmvc.TCGL, dmvc.GraphClustering]
@@ -88,6 +90,38 @@ COUNTS = random.poisson(random.lognormal(3, 2, 60) * random.lognormal(0, 0.8, (2
 def test_units_change_nothing(view, kind, factor):
     given, scaled = (to_dense(dmvc.preprocess([x], kind).views[0]) for x in (view, factor * view))
     assert_allclose(scaled @ scaled.T, given @ given.T, atol=1e-3)
+
+
+def in_kind(kind):
+    """Return rows of four groups that suit a kind."""
+    view = groups(300, 1, 0.5)[0][0]
+    if kind in ("distances", "similarities"):
+        distances = cdist(view, view)
+        return distances if kind == "distances" else np.exp(-distances)
+    if kind == "categories":
+        return np.digitize(view[:, :8], [-0.5, 0.5])
+    if kind in ("tfidf", "lsi", "binary", "atac"):
+        return np.random.default_rng(0).poisson(0.2 * np.exp(view))
+    return view
+
+
+# Counts have their unit, and bytes are no amounts.
+@pytest.mark.parametrize("kind", sorted(set(PREPARATIONS) - {"counts", "rna", "adt", "bits"}))
+def test_multiplying_a_view_of_any_kind_keeps_the_clusters(kind):
+    model = dmvc.GraphClustering(4, preprocess=kind)
+    labels = model.fit_predict([in_kind(kind)])
+    for factor in (3.7e-7, 1.3e6):
+        assert_array_equal(model.fit_predict([factor * in_kind(kind)]), labels)
+
+
+def test_packed_bits_are_told_from_quantised_vectors_and_pixels():
+    view = np.hstack(groups(300, 4)[0])
+    by_rank = (view.argsort(axis=0).argsort(axis=0) * 256 // 300).astype(np.uint8)
+    pixels = (60 * view).clip(0, 255).astype(np.uint8)
+    packed = np.packbits(view > 0, axis=1)
+    prepared = dmvc.preprocess([packed, (packed - 128).astype(np.int8), by_rank, pixels])
+    kinds = [each.kind for each in prepared.preprocessing.preparations]
+    assert kinds == ["bits", "bits", "continuous", "continuous"]
 
 
 def test_a_table_of_0_and_1_is_not_called_counts():
