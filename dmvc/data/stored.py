@@ -37,6 +37,8 @@ from dmvc.data.views import (
 from dmvc.errors import InputError
 from dmvc.redaction import without_secrets
 
+#: Shuffled bytes shrink small whole numbers to a third, at several times the speed of zstd.
+QUICK_CODEC = BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
 _SPARSE_CHUNK = 2**18
 #: Chunks that are written side by side, which hides an object store's latency.
 _CHUNKS_AT_ONCE = 2
@@ -164,10 +166,8 @@ def _write_sparse(
     group: zarr.Group, pieces: Iterable[Matrix], width: int, dtype: np.dtype
 ) -> StoredSparse:
     indptr = _Growing(group, "indptr", (_SPARSE_CHUNK // 8,), np.dtype(np.int64), -1)
-    # Shuffled bytes shrink column numbers to a third, at several times the speed of zstd.
-    quick = BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
-    indices = _Growing(group, "indices", (_SPARSE_CHUNK,), np.dtype(np.int32), -1, quick)
-    data = _Growing(group, "data", (_SPARSE_CHUNK,), dtype, 0, quick)
+    indices = _Growing(group, "indices", (_SPARSE_CHUNK,), np.dtype(np.int32), -1, QUICK_CODEC)
+    data = _Growing(group, "data", (_SPARSE_CHUNK,), dtype, 0, QUICK_CODEC)
     indptr.add(np.zeros(1, np.int64))
     for piece in pieces:
         rows = sparse.csr_array(piece, dtype=dtype)

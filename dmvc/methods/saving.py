@@ -13,7 +13,7 @@ from scipy import sparse
 
 from dmvc import __version__
 from dmvc.data.limits import is_huge
-from dmvc.data.stored import absent_chunks, open_view, store_at, write_pieces
+from dmvc.data.stored import QUICK_CODEC, absent_chunks, open_view, store_at, write_pieces
 from dmvc.data.views import Matrix, is_sparse, iter_pieces
 from dmvc.errors import DataWarning, InputError, ResourceError
 from dmvc.graph.anchors import Anchors
@@ -158,6 +158,8 @@ def _write_array(group: zarr.Group, name: str, array: np.ndarray) -> None:
     rows = max(len(next(released_pieces(array), ())), 1)
     chunks = tuple(max(size, 1) for size in (min(rows, len(array)), *array.shape[1:]))
     layout: Any = {"shape": array.shape, "dtype": array.dtype, "chunks": chunks}
+    if array.ndim and _is_mapped(name, array):
+        layout["compressors"] = QUICK_CODEC  # The driver alone writes these, for every sample.
     stored = group.create_array(name, **layout, config={"write_empty_chunks": True})
     for at, piece in enumerate(released_pieces(array)):
         stored[at * rows : at * rows + len(piece)] = piece
@@ -173,7 +175,7 @@ def _read_array(group: zarr.Group, name: str) -> np.ndarray:
     )
 
 
-def _is_mapped(name: str, array: zarr.Array) -> bool:
+def _is_mapped(name: str, array: zarr.Array | np.ndarray) -> bool:
     return name.startswith("fitted.") and is_huge(array.shape[0])
 
 

@@ -35,8 +35,12 @@ _LOCAL_SETTINGS = _NO_MESSAGE_LOG | {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
     # These wake every process up to a hundred times a second, on cores that the workers need.
     "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.tick.interval": "2s",
+    "distributed.admin.tick.cycle": "10s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.worker.memory.monitor-interval": "1s",
+    # It drops and copies results, and a pass keeps none on the workers.
+    "distributed.scheduler.active-memory-manager.start": False,
 }
 
 
@@ -58,6 +62,7 @@ def local_cluster(
                     worker_dashboard_address="127.0.0.1:0",
                     silence_logs=logging.CRITICAL,
                     security=security,
+                    scheduler_sync_interval=3600,  # It only copies the cluster's name.
                 )
             # Pages of their own would make every worker import bokeh.
             cluster.new_spec["options"]["dashboard"] = False

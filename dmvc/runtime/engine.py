@@ -181,14 +181,15 @@ class Engine:
     ) -> Generator[tuple[int, PartialSums]]:
         """Run a pass, and yield each task's last row + 1 and its partial sums, in order."""
         step = writes.block_rows if writes else self.block_rows
-        part_rows = step // writes.parts if writes else step
+        n_parts = writes.parts if writes else 1
+        part_rows = step // n_parts
         starts = rows[::step]
         remote = self.executor.remote
         sent = {name for name, source in reads.items() if remote and not source.shared}
         returned = writes is not None and remote and not self.store.shared
         # Rows that pass through the driver do so a block at a time.
         slots = len(starts) if sent or returned else self.executor.slots()
-        shares = [starts[share] for share in task_shares(len(starts), slots)]
+        shares = [starts[share] for share in task_shares(len(starts), slots, n_parts)]
 
         def part(start: int) -> dict[str, Callable]:
             stop = min(start + part_rows, rows.stop)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 NO_WORKER_SECONDS = 120
 _POLL_SECONDS = 2
 #: A task takes this fraction of a slot's share of the jobs that are left.
-_SHARES_PER_SLOT = 4
+_SHARES_PER_SLOT = 3
 #: This bounds the work that a dead worker loses.
 _MOST_JOBS_PER_TASK = 256
 #: The requirements that this process has met, as a worker.
@@ -44,15 +44,16 @@ class Executor(Protocol):
         """Yield the results in the jobs' order, taking only a few jobs ahead."""
 
 
-def task_shares(n_jobs: int, slots: int) -> Iterator[slice]:
+def task_shares(n_jobs: int, slots: int, parts: int = 1) -> Iterator[slice]:
     """Yield which of a pass's jobs each task takes: many at first, and one at the end.
 
     Every task costs the driver milliseconds, so tasks are few. The last are short, so that no
-    worker waits long for another.
+    worker waits long for another. A job of several `parts` counts as that many.
     """
+    most = max(_MOST_JOBS_PER_TASK // parts, 1)
     start = 0
     while start < n_jobs:
-        count = min(-(-(n_jobs - start) // (_SHARES_PER_SLOT * slots)), _MOST_JOBS_PER_TASK)
+        count = min(-(-(n_jobs - start) // (_SHARES_PER_SLOT * slots)), most)
         yield slice(start, start + count)
         start += count
 
