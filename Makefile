@@ -16,12 +16,14 @@ PYTEST := OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n auto --maxprocesses 
 # Compiling every installed module takes minutes. Those in use are compiled when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo quick test lint docs lock clean
+.PHONY: help demo quick test lowest newest lint docs lock clean
 
 help:
 	@echo "make demo    cluster handwritten digits that lack some views"
 	@echo "make quick   run the tests that are not marked slow"
 	@echo "make test    run all the tests (ARGS=... goes to pytest)"
+	@echo "make lowest  run them on the lowest versions that pyproject.toml allows"
+	@echo "make newest  run them on the newest versions, and with scanpy and muon"
 	@echo "make lint    run ruff and mypy"
 	@echo "make docs    build the manual and the reference as build/site/index.html"
 	@echo "make lock    bring $(LOCK) in line with pyproject.toml (ARGS=--upgrade renews it)"
@@ -35,6 +37,19 @@ quick: $(VENV)/.dev
 
 test: $(VENV)/.dev
 	$(PYTEST) $(ARGS)
+
+# Each has an environment of its own, in which the lock has no say.
+lowest: RESOLUTION := lowest-direct
+newest: RESOLUTION := highest
+newest: PEERS := scanpy muon igraph
+lowest newest: $(VENV)/.created
+	$(INSTALL) uv
+	$(VENV)/bin/uv venv --quiet --clear --python $(VENV)/bin/python $(VENV)/$@
+	$(VENV)/bin/uv pip compile pyproject.toml --quiet --python $(VENV)/$@ --resolution $(RESOLUTION) \
+		$(foreach extra,mudata parquet r s3 slurm,--extra $(extra)) --output-file $(VENV)/$@/versions.txt
+	$(VENV)/bin/uv pip install --quiet --python $(VENV)/$@ --constraint $(VENV)/$@/versions.txt \
+		--editable ".[tests]" $(PEERS)
+	$(subst $(VENV),$(VENV)/$@,$(PYTEST)) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

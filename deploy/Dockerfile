@@ -3,7 +3,7 @@
 FROM python:3.12-slim
 
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/requirements-dev.lock "/src[s3,parquet,mudata]" \
+RUN pip install --no-cache-dir --constraint /src/requirements-dev.lock "/src[s3,parquet,mudata,r]" \
     && rm -r /src
 
 # Any user id may run the image, so that results can belong to the user of the host.

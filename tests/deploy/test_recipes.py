@@ -99,7 +99,7 @@ def test_the_image_is_of_this_version_and_reads_every_input():
     assert image["newTag"] == dmvc.__version__
     extras = set(re.search(r"/src\[(.*)\]", (DEPLOY / "Dockerfile").read_text())[1].split(","))
     project = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]
-    assert {"s3", "parquet", "mudata"} <= extras <= project["optional-dependencies"].keys()
+    assert {"s3", "parquet", "mudata", "r"} <= extras <= project["optional-dependencies"].keys()
 
 
 def test_a_workers_pod_has_room_for_a_submitted_driver():
