@@ -41,9 +41,9 @@ def kinds(data):
 )
 def test_a_full_table_is_recognised_and_is_as_good_as_its_features(method, table, kind):
     model = method(4).fit([table[::-1]])
-    assert model.preprocess_ == [kind]
     of_features = adjusted_rand_score(Y, method(4).fit_predict([X]))
     assert adjusted_rand_score(Y[::-1], model.labels_) > of_features - 0.03
+    assert model.preprocess_ == [kind]
 
 
 def test_coordinates_have_the_distances_that_were_given():

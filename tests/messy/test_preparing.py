@@ -125,6 +125,6 @@ def test_packed_bits_are_told_from_quantised_vectors_and_pixels():
 
 
 def test_a_table_of_0_and_1_is_not_called_counts():
-    shares = np.r_[np.full(32, 0.03), np.full(8, 0.2), np.full(30, 0.97)]
+    shares = np.r_[np.full(32, 0.03), np.full(8, 0.12), np.full(30, 0.97)]
     table = (np.random.default_rng(0).random((300, 70)) < shares).astype(int)
     assert dmvc.preprocess([table]).preprocessing.preparations[0].kind == "continuous"
