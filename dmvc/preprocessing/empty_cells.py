@@ -23,6 +23,7 @@ from dmvc.preprocessing.hashing import hash_rows, seeded_priority
 from dmvc.preprocessing.reduction import principal_axes
 from dmvc.runtime.serialization import stored_as
 
+#: Ranks are counted in so many steps, twice which fits a byte.
 _QUANTILES = 64
 _NORMAL_SCORES = ndtri(np.arange(1, 2 * _QUANTILES + 2) / (2 * _QUANTILES + 2))
 _MOST_FACTORS = 16
@@ -42,7 +43,7 @@ _CELLS_AT_ONCE = 2**19
 
 @stored_as("columns quantiles centres scales loadings noise")
 @dataclass(frozen=True)
-class Columns:
+class ColumnModel:
     """The model of some columns of one view. Every array has a row per column."""
 
     columns: np.ndarray
@@ -52,10 +53,11 @@ class Columns:
     centres: np.ndarray
     scales: np.ndarray
     loadings: np.ndarray
+    #: The variance around the factors: of a column to fill, only as much as its cells are given.
     noise: np.ndarray
 
     @classmethod
-    def of(cls, cells: Matrix, columns: np.ndarray) -> "Columns":
+    def of(cls, cells: Matrix, columns: np.ndarray) -> "ColumnModel":
         """Return the quantiles and scales of the cells of columns that vary, with no factors."""
         cells = to_dense(cells)
         values = np.sort(cells.T, axis=1)
@@ -99,8 +101,8 @@ class Columns:
 class EmptyCells:
     """Per view, the columns that tell a row's factors, and those that had empty cells."""
 
-    predictors: list[Columns]
-    targets: list[Columns]
+    predictors: list[ColumnModel]
+    targets: list[ColumnModel]
 
     def filled(self, views: Sequence[Matrix], mask: np.ndarray) -> list[Matrix]:
         """Return the views with estimates in the rows that have them by `mask` (rows, views)."""
@@ -154,7 +156,7 @@ def learn_empty_cells(
     predictors = []
     for view, rows, has in zip(views, observed, mask.T, strict=True):
         columns = _fullest_columns(rows, _MOST_PREDICTORS // len(views))
-        predictors.append(Columns.of(view[:, columns][has], columns))
+        predictors.append(ColumnModel.of(view[:, columns][has], columns))
     Z = _scores(predictors, views, mask)
     loadings, noise = _first_factors(Z)
     for _ in range(_ROUNDS):
@@ -190,7 +192,7 @@ def _with_factors(
     moments: np.ndarray,
     columns: np.ndarray,
     sharing: np.ndarray | None = None,
-) -> Columns:
+) -> ColumnModel:
     """Model some columns of the rows that have a view, a band at a time.
 
     Given the rows' `sharing`, a column keeps as much of its scatter as its empty cells need.
@@ -199,12 +201,12 @@ def _with_factors(
     bands = []
     for band in np.array_split(columns, n_bands):
         cells = to_dense(view[:, band][has])
-        plain = Columns.of(cells, band)
+        plain = ColumnModel.of(cells, band)
         loadings, noise = _regression(plain.scores(cells), factors, moments)
         if sharing is not None:
             noise *= sharing @ np.isnan(cells) / np.isnan(cells).sum(axis=0)
         bands.append(astuple(replace(plain, loadings=loadings, noise=noise)))
-    return Columns(*map(np.concatenate, zip(*bands, strict=True)))
+    return ColumnModel(*map(np.concatenate, zip(*bands, strict=True)))
 
 
 def _sharing(view: Matrix, has: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -220,7 +222,7 @@ def _sharing(view: Matrix, has: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.interp(cosines, _SHARED_COSINES, [0, 1])
 
 
-def _scores(predictors: list[Columns], views: Sequence[Matrix], mask: np.ndarray) -> np.ndarray:
+def _scores(predictors: list[ColumnModel], views: Sequence[Matrix], mask: np.ndarray) -> np.ndarray:
     """Return the scores of all views side by side, with NaN for the views that a row lacks."""
     parts = [
         np.where(has[:, None], each.scores(each.cells(view)), np.float32(np.nan))

@@ -85,6 +85,7 @@ class Preparation:
 
         `evidence` is that of all views of categories about the rows' latent classes.
         """
+        values: Matrix
         if self.questions:
             values = self.questions.features(rows[:], evidence)
         else:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmvc.data.dataset import Dataset
-from dmvc.data.views import Matrix, rows_at, stack_rows
+from dmvc.data.views import Matrix, View, rows_at, stack_rows
 from dmvc.errors import DataWarning, InputError
 from dmvc.io.coerce import as_dataset
 from dmvc.parameters import choice, seed_of, whole
@@ -39,6 +39,7 @@ from dmvc.preprocessing.kinds import (
 )
 from dmvc.preprocessing.learning import learn_preparation
 from dmvc.preprocessing.pairwise import kind_by_ids
+from dmvc.preprocessing.preparation import Preparation
 from dmvc.preprocessing.prepared import (
     PreparedViews,
     Preprocessing,
@@ -318,13 +319,12 @@ def _learn(
     """Return how to prepare the views, and what to warn of."""
     raw = drawn.raw
     used = drawn.used
-    messages = list(drawn.messages)
-    names = scan.names
-    sizes = scan.mask.sum(axis=0)[used]
+    names = [scan.names[v] for v in used]
     observed = [raw.observed(at) for at in range(len(used))]
     asked = [sampling.preparations[v] for v in used]
-    kinds = resolve_assays(observed, sizes, [names[v] for v in used], asked)
+    kinds = resolve_assays(observed, scan.mask.sum(axis=0)[used], names, asked)
 
+    # Rows that many samples share are placeholders, or else they may be common answers.
     placeholders = find_placeholders(raw) if sampling.safeguards else [np.zeros(0)] * len(used)
     candidates = {}
     for at, (v, kind) in enumerate(zip(used, kinds, strict=True)):
@@ -336,26 +336,15 @@ def _learn(
     questions = _questions(engine, scan, used, candidates, sampling.seed)
     measured = without_placeholders(raw, placeholders)
 
+    # Latent classes deal with their own empty cells.
     empty_cells = learn_empty_cells(raw.views, measured, [not questions.get(v) for v in used])
     if empty_cells:
         raw = raw._replace(views=empty_cells.filled(raw.views, measured))
 
     preparations = []
-    for at, (v, kind) in enumerate(zip(used, kinds, strict=True)):
-        rows = raw.observed(at)
-        name = names[v]
-        batch = raw.batch[raw.mask[:, at]]
-        n_tied = len(batch) - measured[:, at].sum()
-        if n_tied:
-            messages.append(
-                f"{n_tied / len(batch):.1%} of the samples of view {name!r} share the very same "
-                "values, such as zeros or a placeholder, so they are clustered by their other "
-                "views; if the values are real, set safeguards=False"
-            )
-            # Zeros are part of what tells a view's kind. Other placeholders only bend its scales.
-            if abs(raw.views[at][np.flatnonzero(raw.mask[:, at] & ~measured[:, at])[:64]]).sum():
-                rows = rows_at(raw.views[at], np.flatnonzero(measured[:, at]))
-                batch = raw.batch[measured[:, at]]
+    messages = list(drawn.messages)
+    for at, (v, name, kind) in enumerate(zip(used, names, kinds, strict=True)):
+        rows, batch = _rows_to_learn_from(raw, at, measured[:, at])
         more_rows = None
         if is_graph(scan.views[v], kind):
             everyone = scan.only([v]).read(engine, drawn.ranking[scan.mask[drawn.ranking, v]])
@@ -370,23 +359,48 @@ def _learn(
         except InputError as error:
             raise InputError(f"view {name!r} cannot be prepared: {error}") from error
         preparations.append(replace(learned, placeholders=placeholders[at]))
+
+        tied = np.mean(~measured[raw.mask[:, at], at])
+        if tied:
+            messages.append(
+                f"{tied:.1%} of the samples of view {name!r} share the very same values, such as "
+                "zeros or a placeholder, so they are clustered by their other views; if the values "
+                "are real, set safeguards=False"
+            )
         if kind == "auto" and learned.kind == "continuous" and looks_like_raw_counts(rows):
             messages.append(
                 f"view {name!r} looks like raw counts: prepare it as 'counts' to correct for "
                 f"depth and take logarithms (--preprocess {shlex.quote(name)}=counts), or as "
                 "'continuous' to leave it so"
             )
-        if sampling.n_batches and not len(learned.centres):
-            messages.append(
-                f"view {name!r} is prepared as {learned.kind!r}: batches stay uncentred; as 'lsi' "
-                "they would be corrected"
-            )
-        is_tiny = without_tiny_batches(batch) != batch
-        if is_tiny.any() and len(learned.centres):
-            messages.append(
-                f"{len(np.unique(batch[is_tiny])):,} batches have fewer than {FEWEST_IN_BATCH} "
-                f"samples of view {name!r} to learn from, so those {is_tiny.sum():,} samples are "
-                "centred on all batches"
-            )
+        if sampling.n_batches:
+            messages += _batch_warnings(name, learned, batch)
     weights = np.ones(len(used), np.float32)
     return Preprocessing(used, preparations, weights, empty_cells=empty_cells), messages
+
+
+def _rows_to_learn_from(raw: RawRows, v: int, is_measured: np.ndarray) -> tuple[View, np.ndarray]:
+    """Return a view's observed rows, and their batches.
+
+    Zeros are part of what tells a view's kind. Other placeholders would only bend its scales.
+    """
+    has = raw.mask[:, v]
+    if abs(raw.views[v][np.flatnonzero(has & ~is_measured)[:64]]).sum():
+        has = is_measured
+    return rows_at(raw.views[v], np.flatnonzero(has)), raw.batch[has]
+
+
+def _batch_warnings(name: str, learned: Preparation, batch: np.ndarray) -> list[str]:
+    if not len(learned.centres):
+        return [
+            f"view {name!r} is prepared as {learned.kind!r}: batches stay uncentred; as 'lsi' "
+            "they would be corrected"
+        ]
+    is_tiny = without_tiny_batches(batch) != batch
+    if not is_tiny.any():
+        return []
+    return [
+        f"{len(np.unique(batch[is_tiny])):,} batches have fewer than {FEWEST_IN_BATCH} samples of "
+        f"view {name!r} to learn from, so those {is_tiny.sum():,} samples are centred on all "
+        "batches"
+    ]

@@ -153,7 +153,7 @@ def scan_input(engine: Engine, blocks: InputBlocks, keep: BottomK | None = None)
         mask=kept.mask,
         view_hashes=kept.view_hashes,
         batch=kept.batch,
-        counts=kept.count,
+        counts=kept.counts,
         origin=kept.row if keep else None,
         digest=DIGEST_PREFIX + "".join(f"{each:016x}" for each in sums["digest"]),
         n_left_out=sums["n_with_a_view"] - len(kept.row) if is_full else 0,
@@ -179,7 +179,7 @@ class _Rows(NamedTuple):
     mask: np.ndarray
     view_hashes: np.ndarray
     batch: np.ndarray
-    count: np.ndarray
+    counts: np.ndarray
 
     def take(self, at: np.ndarray) -> "_Rows":
         return _Rows(*(each[at] for each in self))
@@ -190,15 +190,15 @@ class _Rows(NamedTuple):
             return self
         order = np.lexsort((self.row, self.priority))
         order = order[self.mask[order].any(axis=1)]
-        count = self.count[order]
+        counts = self.counts[order]
         if keep.distinct:
             firsts = np.unique(self.priority[order], return_index=True)[1]
             order = order[firsts]
-            count = np.add.reduceat(count, firsts, dtype=np.int32)
+            counts = np.add.reduceat(counts, firsts, dtype=np.int32)
         kept = (np.arange(len(order)) < keep.k) & (self.priority[order] <= limit)
         for present in self.mask.T:
             kept[np.flatnonzero(present[order])[:ROWS_OF_EVERY_VIEW]] = True
-        return self.take(order[kept])._replace(count=count[kept])
+        return self.take(order[kept])._replace(counts=counts[kept])
 
 
 @dataclass(frozen=True)
