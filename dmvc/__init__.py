@@ -36,6 +36,7 @@ _HOMES = {
     "FitSample": "dmvc.graph.sample",
     "preprocess": "dmvc.preprocessing.sample",
     "weigh_views": "dmvc.graph.view_weights",
+    "complete_views": "dmvc.graph.completion",
     "neighbor_graph": "dmvc.graph.stage",
     "ClusterTree": "dmvc.partition.tree",
     "cluster_tree": "dmvc.partition.whole_graph",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from dmvc.errors import InputError as InputError
     from dmvc.errors import ResourceError as ResourceError
     from dmvc.errors import RunError as RunError
+    from dmvc.graph.completion import complete_views as complete_views
     from dmvc.graph.sample import FitSample as FitSample
     from dmvc.graph.stage import neighbor_graph as neighbor_graph
     from dmvc.graph.view_weights import weigh_views as weigh_views

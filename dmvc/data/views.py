@@ -30,6 +30,11 @@ def scale_rows(rows: Matrix, factors: np.ndarray) -> Matrix:
     return rows
 
 
+def row_lengths(rows: Matrix) -> np.ndarray:
+    """Return each row's Euclidean length."""
+    return np.sqrt(np.vecdot(rows, rows) if isinstance(rows, np.ndarray) else (rows**2).sum(axis=1))
+
+
 def unit_rows(rows: Matrix) -> Matrix:
     """Scale rows to length 1, in place. Zero rows stay zero."""
     dense = isinstance(rows, np.ndarray)

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.compiled import kernel
-from dmvc.data.views import Matrix, csr_parts, to_dense, transposed
+from dmvc.data.views import Matrix, csr_parts, row_lengths, to_dense, transposed
 from dmvc.errors import InputError
+from dmvc.graph.neighbours import TILE_ROWS
 from dmvc.preprocessing.hashing import place_of
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
 from dmvc.runtime.serialization import stored_as
@@ -16,6 +17,9 @@ from dmvc.runtime.serialization import stored_as
 _SMALLEST_DEVIATION = 1e-5
 #: Keeps one view's near-duplicates from outvoting what the other views say.
 FLOOR = 0.3
+#: An estimate lacks the noise that makes some measured pairs look closest, so it would seldom be
+#: linked to one. This factor on such a pair's similarity gives it about its due share.
+_MIXED_PAIR = 1.1
 
 
 def cosines(rows: Matrix, anchors_t: Matrix) -> np.ndarray:
@@ -70,7 +74,7 @@ def standardise(
     """Write ``K[places]``: K_ij = ((mean_i - d_ij) / sd_i + (mean_j - d_ij) / sd_j) / 2.
 
     `distance` is (rows, m), and `row` and `column` are the `row_moments` of the samples and of
-    the anchors. K is 0 where an anchor is not `present`.
+    the anchors. K is multiplied by each anchor's entry in `present`, which is 0 without the view.
     """
     half = np.float32(0.5)
     for i in range(len(distance)):
@@ -114,7 +118,7 @@ def _row_moments(
             value = np.float64(distance[i, j] * present[j])
             total += value
             squares += value * value
-        if anchor_index[i] >= 0:
+        if anchor_index[i] >= 0 and present[anchor_index[i]] > 0:
             value = np.float64(distance[i, anchor_index[i]])
             count = count - 1
             total = total - value
@@ -128,7 +132,7 @@ def _row_moments(
 _SEEDS_AT_ONCE = 128
 
 
-@stored_as("features_t present hashes rows")
+@stored_as("features_t present hashes rows is_completed")
 @dataclass(frozen=True)
 class Anchors:
     """The m anchors' prepared views, in a shuffled order."""
@@ -140,15 +144,23 @@ class Anchors:
     hashes: np.ndarray
     #: Their rows in the data that was fitted.
     rows: np.ndarray
+    #: Whether `features_t` has estimates in place of the zeros.
+    is_completed: bool = False
 
     @classmethod
     def of(cls, prepared: PreparedViews, rows: np.ndarray) -> "Anchors":
         """Return these prepared samples, which have these rows in the input, as anchors."""
         present = np.ascontiguousarray(prepared.mask.T, np.float32)
-        return cls(list(map(transposed, prepared.views)), present, prepared.hashes, rows)
+        features_t = list(map(transposed, prepared.views))
+        return cls(features_t, present, prepared.hashes, rows, prepared.is_completed)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def filled(self) -> np.ndarray:
+        """Views x m, 1 where an anchor has a view or an estimate of it."""
+        return np.ones_like(self.present) if self.is_completed else self.present
 
     def view_rows(self, v: int, index: np.ndarray) -> Matrix:
         """Return some anchors as prepared rows of one view."""
@@ -158,11 +170,61 @@ class Anchors:
     def as_samples(self, index: np.ndarray, preprocessing: Preprocessing) -> PreparedViews:
         """Return some anchors as prepared samples."""
         views = [self.view_rows(v, index) for v in range(len(self.present))]
-        return PreparedViews(views, self.present.T[index] > 0, self.hashes[index], preprocessing)
+        mask = self.present.T[index] > 0
+        return PreparedViews(views, mask, self.hashes[index], preprocessing, self.is_completed)
 
     def index_of(self, hashes: np.ndarray) -> np.ndarray:
         """Return the anchor that each row is a copy of, or -1."""
         return place_of(hashes, self.hashes)
+
+
+def pair_factors(measured: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """Return (2, views, m): K's factor for a row's estimate, and for its measured view.
+
+    Both arguments are (views, m), and tell of the samples that the row is compared with.
+    """
+    factors = [np.where(measured, _MIXED_PAIR, 1), np.where(measured, 1, _MIXED_PAIR)]
+    return (factors * filled).astype(np.float32)
+
+
+def anchor_moments(anchors: Anchors, index: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Return (views, 2, rows): some anchors' `row_moments`, where `wanted` (views, rows)."""
+    moments = np.zeros((len(wanted), 2, len(index)), np.float32)
+    for v, asks in enumerate(wanted):
+        asking = np.flatnonzero(asks)
+        for start in range(0, len(asking), TILE_ROWS):
+            places = asking[start : start + TILE_ROWS]
+            rows = anchors.view_rows(v, index[places])
+            moments[v][:, places] = _distances(anchors, v, rows, index[places])[1]
+    return moments
+
+
+def similarities(
+    anchors: Anchors, moments: np.ndarray, samples: PreparedViews, own: np.ndarray
+) -> np.ndarray:
+    """Return K as (views, samples, anchors); see `standardise`.
+
+    `moments` are the `anchor_moments` of all, and `own` is the anchor that each sample is, or -1.
+    If the anchors are completed, so must the samples be.
+    """
+    K = np.empty((len(moments), len(samples), len(anchors)), np.float32)
+    factors = pair_factors(anchors.present > 0, anchors.filled)
+    for v, has in enumerate(samples.mask.T):
+        for is_measured in (1, 0) if anchors.is_completed else (1,):
+            places = np.flatnonzero(has == is_measured)
+            distance, by_row = _distances(anchors, v, samples.views[v][places], own[places])
+            standardise(distance, by_row, moments[v], factors[is_measured, v], places, K[v])
+    return K
+
+
+def _distances(
+    anchors: Anchors, v: int, rows: Matrix, own: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    distance = log_distances(cosines(rows, anchors.features_t[v]))
+    moments = row_moments(distance, anchors.present[v], own)
+    # A short estimate's distances vary little, and dividing by their deviation would undo that.
+    moments[1] *= row_lengths(rows).astype(np.float32)
+    return distance, moments
 
 
 def choose_anchors(
@@ -176,6 +238,11 @@ def choose_anchors(
                 f"view {name!r} has under 2 samples with {fewest_views} or more views: "
                 "lower min_anchor_views"
             )
+    return spread_anchors(prepared, pool, m)
+
+
+def spread_anchors(prepared: PreparedViews, pool: np.ndarray, m: int) -> np.ndarray:
+    """Return about m of some shuffled rows, which cover them all and have many views."""
     if m >= len(pool):
         return pool
     return pool[_spread_out(prepared[pool].views, prepared.mask[pool], m)]

@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from dmvc.data.views import csr_from_counts
+from dmvc.graph.anchors import pair_factors
 from dmvc.graph.neighbours import ABSENT, NeighbourLists, keep_largest, mix_scores, weighted_lists
 from dmvc.graph.quantisers import Cells, standardise_products
 from dmvc.preprocessing.hashing import place_of
@@ -116,22 +117,26 @@ class Index:
         views = [codes[:, c].astype("f4") for c in columns]
         weights = np.ascontiguousarray((statistics[0].T > 0) * rule.view_weights)
         # The list of view v and row i is row v n + i of `best`.
-        lists = np.where(statistics[0] > 0, np.arange(n_views * n).reshape(-1, n), -1).astype("i4")
+        lists = np.arange(n_views * n, dtype=np.int32).reshape(-1, n)
+        measured = coder.measured(codes)
+        lists[~measured] = -1
+        filled = statistics[0] > 0
         best = np.full((n_views * n, rule.wide + 1), ABSENT)
         where = np.zeros(best.shape, np.int32)
         for first, members, asking in self._visits(codes, probes, shard):
             others = coder.values(members)
             of_others = coder.statistics(members)
             present = (of_others[0] > 0).astype(np.float32)
+            factors = pair_factors(coder.measured(members), present)
             step = max(_TILE_CELLS // (n_views * len(members)), 32)
             for start in range(0, len(asking), step):
                 rows = asking[start : start + step]
                 K = np.empty((n_views, len(rows), len(members)), np.float32)
                 listed = lists.take(rows, axis=1)
-                for v, has in enumerate(listed >= 0):
+                for v, has in enumerate(filled.take(rows, axis=1)):
                     tile = views[v].take(rows[has], axis=0)
                     np.matmul(tile, others[:, columns[v]].T, out=K[v, : len(tile)])
-                standardise_products(K, rows, statistics, of_others)
+                standardise_products(K, rows, statistics, of_others, measured, factors)
                 itself = own[rows] - np.int32(first)
                 itself[itself >= len(members)] = -1
                 mix_scores(K, weights[rows], present, itself, np.float32(rule.fusion))

@@ -147,6 +147,7 @@ def fused_neighbours(
     fusion: float,
     counts: tuple[int, int],
     binary: bool = False,
+    listed: np.ndarray | None = None,
 ) -> NeighbourLists:
     """Return each view's neighbours, chosen by a mix of its own and the fused similarity.
 
@@ -168,8 +169,12 @@ def fused_neighbours(
         The numbers of near neighbours, and of all. Each set shares half of the weight.
     binary : bool
         Give every neighbour weight 1 instead.
+    listed : bool array (rows, views), optional
+        The views in which a row gets neighbours, if not all that it has.
     """
     mix_scores(K, weights, present, anchor_index, np.float32(fusion))
+    if listed is not None:
+        K[~listed.T & (weights.T > 0)] = ABSENT
     best, where = largest(K.reshape(weights.size, -1), counts[1] + 1)
     return weighted_lists(best, where, len(K), counts, binary)
 

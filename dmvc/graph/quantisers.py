@@ -16,8 +16,9 @@ from scipy import sparse
 from scipy.cluster.hierarchy import leaves_list, linkage
 
 from dmvc.compiled import kernel
-from dmvc.data.views import Matrix, to_dense, unit_rows
+from dmvc.data.views import Matrix, row_lengths, scale_rows, to_dense, unit_rows
 from dmvc.graph.anchors import FLOOR
+from dmvc.graph.completion import Completion
 from dmvc.graph.neighbours import ABSENT, keep_largest
 from dmvc.preprocessing.prepared import PreparedViews
 from dmvc.runtime.serialization import stored_as
@@ -32,7 +33,7 @@ _TILE_ROWS = 128
 _CENTRE = np.float32(0.83)
 
 
-@stored_as("projections edges reference")
+@stored_as("projections edges reference completion")
 @dataclass(frozen=True)
 class Coder:
     """Turns prepared samples into codes: int16 rows of their views' values, and of `statistics`."""
@@ -42,6 +43,8 @@ class Coder:
     #: View v has the columns from ``edges[v]`` to ``edges[v + 1]``.
     edges: list[int]
     reference: np.ndarray
+    #: Estimates the missing views, once they are projected.
+    completion: Completion | None = None
 
     @classmethod
     def learn(cls, sample: PreparedViews, seed: int) -> "Coder":
@@ -58,6 +61,10 @@ class Coder:
         early = (np.cumsum(sample.mask, axis=0) <= REFERENCE_ROWS // 8) & sample.mask
         rows = np.argsort(~early.any(axis=1), kind="stable")[:REFERENCE_ROWS]
         return replace(coder, reference=coder.encode(sample[rows]))
+
+    def completing(self, donors: PreparedViews, doubts: bool) -> "Coder":
+        """Return the coder that completes samples from some shuffled ones, if they need that."""
+        return replace(self, completion=Completion.of(self.project(donors), doubts))
 
     @staticmethod
     def projects(widths: list[int]) -> bool:
@@ -81,35 +88,61 @@ class Coder:
     def statistics(self, codes: np.ndarray) -> np.ndarray:
         """Return (3, views, rows): half the squared length, the mean and 1 / the deviation.
 
-        The last two are of the log distances to the reference. All are 0 for a missing view.
+        The last two are of the log distances to the reference. All are 0 for a missing view that
+        has no estimate.
         """
-        tail = np.ascontiguousarray(codes[:, self.edges[-1] :]).view("<f4")
-        return np.ascontiguousarray(tail.T).reshape(3, len(self.projections), len(codes))
+        statistics = self._tail(codes)
+        np.abs(statistics[0], out=statistics[0])
+        return statistics
+
+    def measured(self, codes: np.ndarray) -> np.ndarray:
+        """Return (views, rows): True for a measured view. An estimate's length is negative."""
+        return self._tail(codes)[0] > 0
+
+    def project(self, samples: PreparedViews) -> PreparedViews:
+        """Return the samples with their wide views projected. Each row keeps its length."""
+        views = [
+            view if P is None else scale_rows(unit_rows(view @ P), row_lengths(view))
+            for view, P in zip(samples.views, self.projections, strict=True)
+        ]
+        return replace(samples, views=views)
 
     def encode(self, samples: PreparedViews) -> np.ndarray:
         """Return the codes of some samples, as (rows, width)."""
+        samples = self.project(samples)
+        if self.completion:
+            samples = self.completion.complete(samples)
         codes = np.zeros((len(samples), self.width), "<i2")
         statistics = np.zeros((len(samples), 3, len(self.projections)), "<f4")
-        for v, (view, projection) in enumerate(zip(samples.views, self.projections, strict=True)):
-            has = np.flatnonzero(samples.mask[:, v])
-            rows = view[has]
-            rows = to_dense(rows) if projection is None else unit_rows(rows @ projection)
-            codes[has, self.columns[v]] = rows = np.rint(SCALE * rows).astype(np.float32)
-            # A row that lies wholly outside the projection is equally far from all others.
+        for v, view in enumerate(samples.views):
+            has = np.flatnonzero(samples.mask[:, v] | samples.is_completed)
+            is_estimate = ~samples.mask[has, v]
+            rows = np.rint(SCALE * to_dense(view[has])).astype(np.float32)
+            codes[has, self.columns[v]] = rows
+            # What an estimate lacks of length 1, or a row that lies wholly outside the projection,
+            # is equally far from all others.
             squares = np.einsum("ij,ij->i", rows, rows)
-            statistics[has, 0, v] = halves = np.where(squares > 0, squares, SCALE**2) / 2
+            halves = np.where(is_estimate | (squares == 0), SCALE**2, squares) / 2
+            statistics[has, 0, v] = np.where(is_estimate, -halves, halves)
             if len(self.reference):
-                statistics[has, 1:, v] = self._moments(rows, halves, v)
+                moments = self._moments(rows, halves, v)
+                moments[is_estimate, 1] *= np.sqrt(squares[is_estimate]) / SCALE
+                statistics[has, 1:, v] = moments
         codes[:, self.edges[-1] :] = statistics.reshape(len(samples), -1).view("<i2")
         return codes
 
     def decode(self, codes: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-        """Return the unit rows of each view that some codes stand for, and their mask."""
-        views = [codes[:, columns] / np.float32(SCALE) for columns in self.columns]
-        return views, self.statistics(codes)[0].T > 0
+        """Return each view's unit rows, with zeros where it was not measured, and the mask."""
+        mask = self.measured(codes).T
+        factors = mask / np.float32(SCALE)
+        return [codes[:, at] * factors[:, [v]] for v, at in enumerate(self.columns)], mask
+
+    def _tail(self, codes: np.ndarray) -> np.ndarray:
+        tail = np.ascontiguousarray(codes[:, self.edges[-1] :]).view("<f4")
+        return tail.T.copy().reshape(3, len(self.projections), len(codes))
 
     def _moments(self, rows: np.ndarray, halves: np.ndarray, v: int) -> np.ndarray:
-        others = self.statistics(self.reference)[0, v]
+        others = self._tail(self.reference)[0, v]
         values = self.values(self.reference)[others > 0, self.columns[v]]
         others = others[others > 0]
         moments = np.zeros((len(rows), 2), np.float32)
@@ -158,14 +191,19 @@ def _moments(products: np.ndarray, halves: np.ndarray, others: np.ndarray, out: 
 
 @kernel
 def standardise_products(
-    K: np.ndarray, rows: np.ndarray, own: np.ndarray, other: np.ndarray
+    K: np.ndarray,
+    rows: np.ndarray,
+    own: np.ndarray,
+    other: np.ndarray,
+    measured: np.ndarray,
+    factors: np.ndarray,
 ) -> None:
     """Turn products of codes, (views, len(rows), m), into the K of `standardise`, in place.
 
     `own` has the `statistics` of the samples that `rows` picks from, and `other` those of the m.
-    In each view, the products of the rows that have it come first, with no gaps.
+    In each view, the products of the rows that have it come first, with no gaps. `measured`
+    (views, samples) picks each row's `pair_factors`.
     """
-    zero = np.float32(0)
     half = np.float32(0.5)
     m = K.shape[2]
     d = np.empty(m, np.float32)
@@ -179,11 +217,12 @@ def standardise_products(
             inverse = own[2, v, rows[i]]
             if length > 0:
                 at -= 1
+                kind = np.uint32(measured[v, rows[i]])
                 for j in range(m):
                     d[j] = _log_distance(K[v, at, j], length, other[0, v, j])
                 for j in range(m):
                     both = (mean - d[j]) * inverse + (other[1, v, j] - d[j]) * other[2, v, j]
-                    K[v, i, j] = half * both if other[0, v, j] > 0 else zero
+                    K[v, i, j] = half * both * factors[kind, v, j]
 
 
 _TILE_POINTS = 256

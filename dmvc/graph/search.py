@@ -1,18 +1,20 @@
-"""The neighbour graph: link any sample to its nearest anchors, in each view that it has.
-
-Near-duplicates, such as reprints of one text, are kept from being each other's only neighbours.
-A few of them would form a detached group, which takes a cluster for itself. They differ from a
-rare cluster in where they lie: far closer to each other than neighbours are, and yet no farther
-from the other samples than any sample is.
-"""
+"""The neighbour graph: link any sample to its nearest anchors, in each view that it has."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dmvc.compiled import kernel
-from dmvc.graph.anchors import FLOOR, Anchors, cosines, log_distances, row_moments, standardise
+from dmvc.data.views import stack_rows
+from dmvc.graph.anchors import (
+    Anchors,
+    anchor_moments,
+    cosines,
+    row_moments,
+    similarities,
+    standardise,
+)
+from dmvc.graph.completion import Completion
 from dmvc.graph.neighbours import (
     TILE_ROWS,
     NeighbourLists,
@@ -20,89 +22,16 @@ from dmvc.graph.neighbours import (
     heat_neighbours,
     kth_cosine,
 )
-from dmvc.preprocessing.prepared import PreparedViews
+from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
 from dmvc.runtime.engine import Engine, PartialSums
 from dmvc.runtime.serialization import stored_as
 from dmvc.runtime.sources import ArraySource
-
-#: In units of the usual distance, copies lie within this,
-_COPY = 0.5
-#: and the next sample within this.
-_NEXT = 1.2
-#: It is also this many times as far as they are.
-_GAP = 1.6
-_USUAL_RANK = 10
-_PROBED_ROWS = 128
-_MOST_COPIES = 100
-
-
-@stored_as("usual most")
-@dataclass(frozen=True)
-class NearCopies:
-    """Per view the usual 1 - cosine to a near anchor, and the most copies of one sample."""
-
-    usual: np.ndarray
-    most: int
-
-    @classmethod
-    def of(cls, anchors: Anchors, n_clusters: int) -> "NearCopies":
-        """Measure some anchors. A group with a quarter of a mean cluster's size is left alone."""
-        usual = np.zeros(len(anchors.present), np.float32)
-        for v, has in enumerate(anchors.present > 0):
-            if has.sum() > 2 * _USUAL_RANK:
-                rows = anchors.view_rows(v, np.flatnonzero(has)[:_PROBED_ROWS])
-                distances = 1 - cosines(rows, anchors.features_t[v])[:, has]
-                usual[v] = np.median(np.partition(distances, _USUAL_RANK)[:, _USUAL_RANK])
-        return cls(np.maximum(usual, 1e-9), min(len(anchors) // (4 * n_clusters), _MOST_COPIES))
-
-    def find(
-        self,
-        distances: list[np.ndarray],
-        mask: np.ndarray,
-        present: np.ndarray,
-        anchor_index: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows and anchors of the pairs that are copies in all views that they share.
-
-        `distances` has each view's `log_distances`, for the rows that have it by `mask`.
-        """
-        suspect = np.ones(len(mask), bool)
-        limits = np.log(_COPY * self.usual + np.float32(FLOOR))
-        for distance, has, limit in zip(distances, mask.T, limits, strict=True):
-            counts = np.empty(len(distance), np.int32)
-            _count_below(distance, limit, counts)
-            suspect[has] &= counts > (anchor_index[has] >= 0)
-        rows = np.flatnonzero(suspect)
-        if not len(rows):
-            return rows, rows
-        far = np.full((len(rows), present.shape[1]), -1, np.float32)
-        for v, has in enumerate(mask.T):
-            own = np.abs(np.exp(distances[v][suspect[has]]) - np.float32(FLOOR)) / self.usual[v]
-            far[has[rows]] = np.maximum(far[has[rows]], np.where(present[v] > 0, own, -1))
-        far[far < 0] = np.inf
-        far[anchor_index[rows] >= 0, anchor_index[rows][anchor_index[rows] >= 0]] = np.inf
-        close = far < _COPY
-        last = np.where(close, far, 0).max(1)
-        following = np.where(close, np.inf, far).min(1)
-        apart = (close.sum(axis=1) <= self.most) & (_GAP * last < following) & (following < _NEXT)
-        found, anchors = np.nonzero(close & apart[:, None])
-        return rows[found], anchors
-
-
-@kernel
-def _count_below(distance: np.ndarray, limit: np.float32, counts: np.ndarray) -> None:
-    for i in range(len(distance)):
-        count = np.float32(0)
-        for j in range(distance.shape[1]):
-            count += np.float32(distance[i, j] < limit)
-        counts[i] = count
-
 
 #: A symmetric graph gives a row more than k links. It keeps up to this many times k.
 _HEAT_SLOTS = 3
 
 
-@stored_as("anchors kind k wide fusion binary statistics numbers copies")
+@stored_as("anchors kind k wide fusion binary statistics numbers completion")
 @dataclass(frozen=True)
 class NeighbourSearch:
     """Finds a prepared row's neighbours among the anchors, with no need for any other row.
@@ -118,8 +47,9 @@ class NeighbourSearch:
         Of each anchor's own row: its `row_moments` for "fused", its `kth_cosine` for "heat".
     numbers : int32 array (m,), optional
         What each anchor is called in the results. Ties go by the anchors' own shuffled order.
-    copies : NearCopies, optional
-        With it, "fused" links no sample to its near-duplicates.
+    completion : Completion, optional
+        It gives rows the estimates that the anchors have. An estimate counts in every comparison,
+        and has no list of neighbours of its own.
     """
 
     anchors: Anchors
@@ -130,7 +60,7 @@ class NeighbourSearch:
     binary: bool = False
     statistics: Any = None
     numbers: Any = None
-    copies: NearCopies | None = None
+    completion: Completion | None = None
 
     @property
     def slots(self) -> int:
@@ -149,6 +79,39 @@ class NeighbourSearch:
         sums = engine.run("comparing anchors", _statistics, self, range(m), reads)
         return replace(self, statistics=np.concatenate(sums["statistics"], axis=2))
 
+    def completed(
+        self, engine: Engine, preprocessing: Preprocessing, doubts: bool
+    ) -> "NeighbourSearch":
+        """Return a calibrated search with its anchors completed, if any of them needs that.
+
+        With `doubts`, a view that the others contradict may be estimated too.
+        """
+        # Without fusion no view looks at another.
+        if self.kind != "fused" or not self.fusion or self.anchors.is_completed:
+            return self
+        completion = Completion.learn(self.anchors, self.statistics, preprocessing, doubts)
+        if completion is None:
+            return self
+        everyone = range(len(self.anchors))
+        reads = {"index": ArraySource(np.arange(len(everyone), dtype=np.int32))}
+        shared = (completion, preprocessing)
+        sums = engine.run("completing views", _complete, shared, everyone, reads)
+        views = [stack_rows(sums.pop(f"view {v}")) for v in range(len(self.statistics))]
+        mask = np.concatenate(sums["mask"])
+        samples = PreparedViews(views, mask, self.anchors.hashes, preprocessing, is_completed=True)
+        anchors = Anchors.of(samples, self.anchors.rows)
+        sums = engine.run("completing views", _of_estimates, anchors, everyone, reads)
+        of_estimates = np.concatenate(sums["moments"], axis=2)
+        moments = np.where(anchors.present[:, None] > 0, self.statistics, of_estimates)
+        return replace(self, anchors=anchors, statistics=moments, completion=completion)
+
+    def _completed_rows(self, samples: PreparedViews, anchor_index: np.ndarray) -> PreparedViews:
+        if self.completion is None:
+            return samples
+        if anchor_index.min(initial=0) < 0:
+            return self.completion.complete(samples)
+        return self.anchors.as_samples(anchor_index, samples.preprocessing)
+
     def renumbered(self, anchor_index: np.ndarray) -> np.ndarray:
         """Return what these anchors are called in the results; -1 stays."""
         if self.numbers is None:
@@ -160,6 +123,7 @@ class NeighbourSearch:
     ) -> NeighbourLists:
         """Return the neighbours of rows, given the anchor that each is, or -1."""
         lists = NeighbourLists.empty(len(prepared), len(prepared.views), self.slots)
+        prepared = self._completed_rows(prepared, anchor_index)
         fill = self._heat if self.kind == "heat" else self._fused
         for start in range(0, len(prepared), tile_rows):
             tile = slice(start, start + tile_rows)
@@ -176,28 +140,28 @@ class NeighbourSearch:
     def _fused(
         self, prepared: PreparedViews, tile: slice, anchor_index: np.ndarray, out: NeighbourLists
     ) -> None:
-        mask = prepared.mask[tile]
-        distances = []
-        K = np.empty((mask.shape[1], len(mask), len(self.anchors)), np.float32)
-        for v, present in enumerate(self.anchors.present):
-            places = np.flatnonzero(mask[:, v])
-            cosine = cosines(prepared.views[v][tile.start + places], self.anchors.features_t[v])
-            distance = log_distances(cosine) if self.kind == "fused" else -cosine.astype("f4")
-            by_row = row_moments(distance, present, anchor_index[places])
-            if self.kind == "fused":
-                by_anchor = self.statistics[v]
-            else:
-                by_row[1] = 2 * by_row[1]
-                by_anchor = np.zeros((2, len(present)), np.float32)
-            standardise(distance, by_row, by_anchor, present, places, K[v])
-            distances.append(distance)
-        if self.copies and self.copies.most:
-            K[:, *self.copies.find(distances, mask, self.anchors.present, anchor_index)] = 0
-        weights = np.ascontiguousarray(mask * prepared.view_weights)
-        rule = (self.fusion, (self.near, self.slots), self.binary)
-        found = fused_neighbours(K, weights, self.anchors.present, anchor_index, *rule)
+        samples = prepared[tile]
+        mask = samples.mask
+        if self.kind == "cosine":
+            K = self._standardised_cosines(samples, anchor_index)
+        else:
+            K = similarities(self.anchors, self.statistics, samples, anchor_index)
+        weights = np.ascontiguousarray((mask | self.anchors.is_completed) * prepared.view_weights)
+        rule = (self.fusion, (self.near, self.slots), self.binary, mask)
+        found = fused_neighbours(K, weights, self.anchors.filled, anchor_index, *rule)
         out.indices[:] = found.indices
         out.weights[:] = found.weights
+
+    def _standardised_cosines(self, samples: PreparedViews, own: np.ndarray) -> np.ndarray:
+        K = np.empty((len(samples.views), len(samples), len(self.anchors)), np.float32)
+        for v, present in enumerate(self.anchors.present):
+            places = np.flatnonzero(samples.mask[:, v])
+            distance = -cosines(samples.views[v][places], self.anchors.features_t[v]).astype("f4")
+            by_row = row_moments(distance, present, own[places])
+            by_row[1] = 2 * by_row[1]
+            by_anchor = np.zeros((2, len(present)), np.float32)
+            standardise(distance, by_row, by_anchor, present, places, K[v])
+        return K
 
     def _heat(
         self, prepared: PreparedViews, tile: slice, anchor_index: np.ndarray, out: NeighbourLists
@@ -212,15 +176,28 @@ class NeighbourSearch:
 
 def _statistics(search: NeighbourSearch, anchor_index: np.ndarray) -> tuple[dict, PartialSums]:
     anchors = search.anchors
-    statistics = np.zeros((len(anchors.present), 2, len(anchor_index)), np.float32)
+    has = anchors.filled[:, anchor_index] > 0
+    if search.kind != "heat":
+        return {}, {"statistics": [anchor_moments(anchors, anchor_index, has)]}
+    statistics = np.zeros((len(has), 2, len(anchor_index)), np.float32)
     for v, present in enumerate(anchors.present):
-        having = np.flatnonzero(present[anchor_index])
+        having = np.flatnonzero(has[v])
         for start in range(0, len(having), TILE_ROWS):
             places = having[start : start + TILE_ROWS]
             index = anchor_index[places]
             cosine = cosines(anchors.view_rows(v, index), anchors.features_t[v])
-            if search.kind == "heat":
-                statistics[v][:, places] = kth_cosine(cosine, present, index, search.k)
-            else:
-                statistics[v][:, places] = row_moments(log_distances(cosine), present, index)
+            statistics[v][:, places] = kth_cosine(cosine, present, index, search.k)
     return {}, {"statistics": [statistics]}
+
+
+def _complete(
+    shared: tuple[Completion, Preprocessing], index: np.ndarray
+) -> tuple[dict, PartialSums]:
+    completion, preprocessing = shared
+    samples = completion.complete(completion.donors.as_samples(index, preprocessing))
+    views = {f"view {v}": [view] for v, view in enumerate(samples.views)}
+    return {}, views | {"mask": [samples.mask]}
+
+
+def _of_estimates(anchors: Anchors, index: np.ndarray) -> tuple[dict, PartialSums]:
+    return {}, {"moments": [anchor_moments(anchors, index, anchors.present[:, index] == 0)]}

@@ -10,14 +10,15 @@ from scipy import sparse
 from dmvc.data.views import renumber_columns, spread_rows
 from dmvc.errors import InputError
 from dmvc.graph.anchors import Anchors
+from dmvc.graph.completion import donor_rows
 from dmvc.graph.index import LinkRule
 from dmvc.graph.quantisers import Coder
 from dmvc.graph.sample_graph import Indexing, SampleGraph, cell_count, exact_graph
-from dmvc.graph.search import NearCopies, NeighbourSearch
+from dmvc.graph.search import NeighbourSearch
 from dmvc.parameters import choice, number, seed_of, whole
 from dmvc.preprocessing.hashing import seeded_priority
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
-from dmvc.preprocessing.sizing import MOST_EXACT_ROWS, USUAL_CLUSTERS
+from dmvc.preprocessing.sizing import MOST_EXACT_ROWS, SUBSAMPLE_ROWS
 from dmvc.runtime.engine import Engine, local_engine
 from dmvc.runtime.sources import ArraySource, Source
 
@@ -27,7 +28,6 @@ SEARCHES = ("auto", "exact", "index")
 _FEWEST_INDEXED_ROWS = 64
 #: With no number of clusters given, the index allows for up to this many.
 _CLUSTERS_ALLOWED_FOR = 1024
-_LEARNING_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -76,14 +76,16 @@ class Linking:
         """The number of clusters to size things for."""
         return self.n_clusters or max(min(_CLUSTERS_ALLOWED_FOR, self.n // 128), 1)
 
-    def exact_search(self, engine: Engine, anchors: Anchors, safeguards: bool) -> NeighbourSearch:
+    def exact_search(
+        self, engine: Engine, anchors: Anchors, preprocessing: Preprocessing, safeguards: bool
+    ) -> NeighbourSearch:
         """Return the search that compares a sample with all the samples, which are the anchors."""
         search = NeighbourSearch(anchors, "fused", self.k, self.wide, self.fusion)
         moments = engine.checkpoint(
             "moments", np.ndarray, lambda: search.calibrated(engine).statistics
         )
-        copies = NearCopies.of(anchors, self.n_clusters or min(USUAL_CLUSTERS, self.n))
-        return replace(search, statistics=moments, copies=copies if safeguards else None)
+        search = replace(search, statistics=moments)
+        return search.completed(engine, preprocessing, safeguards)
 
     def indexed_graph(
         self,
@@ -111,17 +113,17 @@ def neighbor_graph(
     search: str = "auto",
     random_state: Any = 0,
 ) -> sparse.csr_array:
-    """Link each sample to its nearest others, by the views that they share.
+    """Link each sample to its nearest others, once its missing views are estimated.
 
     Parameters
     ----------
     prepared : PreparedViews
-        From `dmvc.preprocess`, or from `dmvc.weigh_views`.
+        From `dmvc.preprocess`, `dmvc.weigh_views` or `dmvc.complete_views`. That last stage is
+        run here if it has not been.
     n_neighbors : int or "auto"
         Near neighbours per sample and view.
     n_clusters : int, optional
-        The number of clusters, if it is known. It sets the "auto" numbers of neighbours, and how
-        many near-duplicates are too few for a cluster.
+        The number of clusters, if it is known. It sets the "auto" numbers of neighbours.
     n_wide_neighbors, fusion, search, random_state
         As in `dmvc.GraphClustering`.
 
@@ -140,14 +142,19 @@ def neighbor_graph(
     samples = prepared[rows]
     engine = local_engine()
     if linking.is_exact:
-        exact = linking.exact_search(engine, Anchors.of(samples, rows), safeguards=True)
+        exact = linking.exact_search(
+            engine, Anchors.of(samples, rows), prepared.preprocessing, safeguards=True
+        )
         graph = exact_graph(engine, exact, prepared.preprocessing, np.arange(len(rows)))
     else:
+        coder = Coder.learn(samples[:SUBSAMPLE_ROWS], seed)
+        if linking.fusion and not samples.is_completed:
+            coder = coder.completing(prepared[donor_rows(prepared, seed)], doubts=True)
         graph = linking.indexed_graph(
             engine,
             lambda some: ArraySource(samples[some]),
             samples.hashes,
-            Coder.learn(samples[:_LEARNING_ROWS], seed),
+            coder,
             prepared.preprocessing,
             seed,
         )

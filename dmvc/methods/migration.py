@@ -26,6 +26,11 @@ def _from_format_2(parts: dict[str, Any]) -> dict[str, Any]:
         "outlier_scores_": None,
         "mismatch_scores_": None,
     }
+    # Near-duplicates are found before the fit, so a search no longer looks for them.
+    for name in ("search", "exact"):
+        search = parts["model"].get(name)
+        if isinstance(search, dict) and "anchors" in search:
+            search.pop("copies", None)
     return parts | {"tree": None, "fitted": added | fitted}
 
 

@@ -141,12 +141,15 @@ class PreparedViews:
     preprocessing : Preprocessing
         Its ``views`` lists the input's views that these are, since one that does not vary is
         left out, and ``preparations[v].kind`` says how each was prepared.
+    is_completed : bool
+        Whether `dmvc.complete_views` has put estimates where the mask is False.
     """
 
     views: list[Matrix]
     mask: np.ndarray
     hashes: np.ndarray
     preprocessing: Preprocessing
+    is_completed: bool = False
 
     @property
     def view_weights(self) -> np.ndarray:

@@ -10,11 +10,13 @@ from dmvc.runtime.serialization import stored_as
 
 #: Up to this many samples, the graph method compares every pair.
 MOST_EXACT_ROWS = 5000
+#: Past that, this many samples complete the others, and show what is unlike the fit.
+INDEX_ANCHORS = 1024
 #: With no number of clusters given, things are sized as if there were this many.
 USUAL_CLUSTERS = 8
 
 #: The rows that statistics, anchors and cluster centres are taken from, when there are more.
-_SUBSAMPLE_ROWS = 8192
+SUBSAMPLE_ROWS = 8192
 _SAMPLE_BYTES = 2**27
 _CALIBRATION_ROWS = 800
 _CALIBRATION_CELLS = 2**23
@@ -72,7 +74,7 @@ class Shape:
     @property
     def subsample_rows(self) -> int:
         """The rows whose embedding the driver follows, and runs k-means on."""
-        return min(self.n, max(_SUBSAMPLE_ROWS, 8 * self.m))
+        return min(self.n, max(SUBSAMPLE_ROWS, 8 * self.m))
 
     @property
     def sample_rows(self) -> int:
@@ -93,6 +95,11 @@ class Shape:
     def anchor_bytes(self) -> int:
         """The prepared views of the anchors, which every process holds."""
         return self.m * self.prepared_bytes
+
+    @property
+    def completed_anchor_bytes(self) -> int:
+        """The same with what completes views: the anchors by row, and with their estimates."""
+        return (3 if self.n_views > 1 else 1) * self.anchor_bytes
 
     @property
     def scan_bytes(self) -> int:

@@ -73,7 +73,7 @@ def test_a_model_predicts_as_it_did(stored, run, command, tmp_path):
     before = pd.read_csv(f"{run}.csv")
     assert_array_equal(again["id"], before["id"])
     assert (again["cluster"] == before["cluster"]).mean() >= 0.98
-    assert (again["confidence"] - before["confidence"]).abs().mean() < 0.01
+    assert (again["confidence"] - before["confidence"]).abs().quantile(0.95) < 0.01
 
 
 @pytest.mark.parametrize("run", FIRST_RUNS)

@@ -174,6 +174,7 @@ def test_the_indicators_of_a_category_do_not_vouch_for_each_other():
 def test_a_class_of_identical_rows_is_reported_with_its_remedy():
     y, random = np.arange(300) % 3, np.random.default_rng(0)
     mutations = (random.random((300, 20)) < 0.5) * (np.repeat([1, 2], 10) == y[:, None])
+    assert acc(y, dmvc.TCGL(3).fit_predict([mutations])) > 0.98
     with pytest.warns(dmvc.DataWarning, match="100 identical samples.*safeguards=False"):
-        dmvc.TCGL(3).fit([mutations])
+        dmvc.TCGL(3, preprocess="binary").fit([mutations])
     assert acc(y, dmvc.TCGL(3, safeguards=False).fit_predict([mutations])) > 0.99

@@ -16,11 +16,14 @@ from dmvc.methods.graph.settings import Settings, needs
 from dmvc.methods.graph.solver import solve
 from dmvc.parameters import choice
 from dmvc.partition.whole_graph import checked_resolution, cluster_counts
-from dmvc.preprocessing.sizing import MOST_EXACT_ROWS, USUAL_CLUSTERS, Sampling, Shape
+from dmvc.preprocessing.sizing import (
+    INDEX_ANCHORS,
+    MOST_EXACT_ROWS,
+    USUAL_CLUSTERS,
+    Sampling,
+    Shape,
+)
 from dmvc.runtime.planning import Needs
-
-#: With an index, this many samples show later what is unlike the fit.
-_ANCHORS = 1024
 
 
 @dataclass(eq=False, repr=False)
@@ -124,7 +127,7 @@ class GraphClustering(MultiViewClustering):
         search = choice("search", self.search, SEARCHES)
         return replace(
             super().sampling(data, chosen),
-            n_anchors=None if search == "exact" else _ANCHORS,
+            n_anchors=None if search == "exact" else INDEX_ANCHORS,
             all_up_to=MOST_EXACT_ROWS if search == "auto" else 0,
             min_anchor_views=1,
             weigh_views=choice("weigh_views", self.weigh_views, (True, False)),

@@ -161,11 +161,7 @@ class GraphModel:
         views = samples.views
         labels = labels.clip(0)
         if self.indexed:
-            projections = self.indexed.index.cells.space.coder.projections
-            views = [
-                x if P is None else unit_rows(x @ P)
-                for x, P in zip(views, projections, strict=True)
-            ]
+            views = self.indexed.index.cells.space.coder.project(samples).views
         weights = self.means.weights(views, samples.mask, labels, known & (self.indexed is None))
         S = renumbered(S, self.rows, self.n_input)
         rows = np.full(len(labels), -1)

@@ -64,7 +64,7 @@ def needs(shape: Shape, settings: Settings) -> Needs:
         per_row = 0
         per_task = TILE_ROWS * n * (16 + 4 * V)
         state = 0
-        shared = n * (shape.prepared_bytes + F_row)
+        shared = n * F_row + shape.completed_anchor_bytes
         training = 0
     else:
         code = sum(2 * (w if w <= WIDEST_CODE else PROJECTED_WIDTH) + 12 for w in shape.widths)
@@ -74,7 +74,9 @@ def needs(shape: Shape, settings: Settings) -> Needs:
         per_task = rows * (8 * code + lists_row + 800) + 4 * TILE_ROWS * 1024
         kept = reference_rows(n, c, code)
         state = n * 2 * (code + 192)
-        shared = shape.anchor_bytes + (3 * cells + n // 64) * code + kept * (code + F_row + 16)
+        shared = (
+            shape.completed_anchor_bytes + (3 * cells + n // 64) * code + kept * (code + F_row + 16)
+        )
         shared += 20 * n + nodes * F_row
         training = training_rows(n, cells) * 8 * code + kept * 4 * code
         partition += polished_rows(n, code // 2) * (4 * code + 24 * slots + 512 * V)

@@ -40,11 +40,15 @@ def solve(sample: FitSample, settings: Settings) -> Solution:
     goal = Goal(settings.counts, settings.resolution, sizes, sample.seed)
     search = None
     if linking.is_exact:
-        search = linking.exact_search(engine, sample.anchors, settings.safeguards)
+        search = linking.exact_search(
+            engine, sample.anchors, sample.preprocessing, settings.safeguards
+        )
 
     graph = engine.checkpoint("graph", SampleGraph, partial(_link, sample, settings, search))
+    # The polish goes without the views that were set aside as contradicted.
+    trusted = replace(sample, anchors=search.anchors) if search else sample
     found = engine.checkpoint(
-        "clusters", Partition, partial(_partition, sample, graph, goal, settings)
+        "clusters", Partition, partial(_partition, trusted, graph, goal, settings)
     )
     done = engine.checkpoint("results", Finished, partial(finish, sample, graph, found, search))
     for group in (graph.group, graph.shards):
@@ -80,12 +84,14 @@ def _link(sample: FitSample, settings: Settings, search: NeighbourSearch | None)
         return exact_graph(engine, search, learned, rows_by_index(sample.anchor_index))
 
     def learn() -> Coder:
-        # Only a projection needs more rows than the anchors.
-        if Coder.projects([view.shape[0] for view in sample.anchors.features_t]):
-            rows = sample.rows[sample.subsample[: sample.shape.sample_rows]]
-            return Coder.learn(learned.apply(scan.read(engine, rows)), sample.seed)
         anchors = sample.anchors.as_samples(np.arange(sample.shape.m), learned)
-        return Coder.learn(anchors, sample.seed)
+        some = anchors
+        # Only a projection needs more rows than the anchors.
+        if Coder.projects([view.shape[1] for view in anchors.views]):
+            rows = sample.rows[sample.subsample[: sample.shape.sample_rows]]
+            some = learned.apply(scan.read(engine, rows))
+        coder = Coder.learn(some, sample.seed)
+        return coder.completing(anchors, settings.safeguards) if settings.linking.fusion else coder
 
     return settings.linking.indexed_graph(
         engine,

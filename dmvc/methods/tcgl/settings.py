@@ -87,7 +87,7 @@ def needs(shape: Shape, settings: Settings) -> Needs:
         n_rows=n,
         per_row=max(3 * (tensor_row + S_row + graph_row + F_row), shape.reading_bytes),
         per_task=4 * (slice_sums + embedding_sum) + TILE_ROWS * m * (16 + 4 * V),
-        shared=shape.anchor_bytes + (settings.max_iter + 1) * step,
+        shared=shape.completed_anchor_bytes + (settings.max_iter + 1) * step,
         driver=shape.driver_bytes
         + max(eigensolver, 8 * min(m, MOST_WARD_ROWS) ** 2, shape.calibration_bytes),
         state=n * (tensors * tensor_row // 2 + 2 * S_row + 2 * graph_row)

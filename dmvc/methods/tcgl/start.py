@@ -15,7 +15,7 @@ from scipy.fft import next_fast_len
 from dmvc.data.views import Matrix, stack_rows
 from dmvc.graph.neighbours import NeighbourLists
 from dmvc.graph.sample import FitSample, rows_by_index
-from dmvc.graph.search import NearCopies, NeighbourSearch
+from dmvc.graph.search import NeighbourSearch
 from dmvc.methods.tcgl.iteration import Problem
 from dmvc.methods.tcgl.settings import MOST_WARD_ROWS, Settings, search_rows
 from dmvc.methods.tcgl.tsvd import add_gram, add_transform, typical_singular_value
@@ -131,9 +131,8 @@ def make_start(sample: FitSample, settings: Settings) -> Start:
     shape = sample.shape
     anchors = sample.anchors
     k, wide = (min(count, shape.m - 1) for count in settings.neighbours(shape))
-    search = NeighbourSearch(anchors, settings.graph, k, wide, settings.theta).calibrated(engine)
-    if settings.safeguards:
-        search = replace(search, copies=NearCopies.of(anchors, shape.n_clusters))
+    search = NeighbourSearch(anchors, settings.graph, k, wide, settings.theta)
+    search = search.calibrated(engine).completed(engine, sample.preprocessing, settings.safeguards)
     fields = NeighbourLists.fields(shape.n_views, search.slots) | {
         "S": Field([shape.m], sparse=True)
     }
@@ -154,7 +153,7 @@ def make_start(sample: FitSample, settings: Settings) -> Start:
     problem = Problem(
         # An FFT of prime length takes several times as long. A given order may be a true cycle.
         length=next_fast_len(shape.m, real=True) if learned else shape.m,
-        present=np.take(anchors.present, order, axis=1),
+        present=np.take(search.anchors.filled, order, axis=1),
         view_weights=sample.preprocessing.view_weights,
         shared_neighbours=SharedNeighbours.of(of_anchors, search.near),
         lambda1=settings.lambda1,

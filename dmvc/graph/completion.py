@@ -1,0 +1,280 @@
+"""Estimate the views that a sample lacks, so that all pairs of samples can be compared alike.
+
+A sample's donors for view v are the anchors that have v and are nearest in its other views,
+
+    score_ij = sum_u w_u K_u(i, j) / sqrt(sum_u w_u),
+
+over the views u that both have, with the standardised similarity K of the neighbour graph. The
+estimate is the donors' weighted mean. Where the other views say little about v, the donors
+disagree and their mean is short, so the estimate counts for as much as it can predict.
+
+The same donors test a view that was measured. If it is as unlike them as a stranger's would be, and
+the data has such wrong pairs, it is set aside and estimated too.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dmvc.compiled import kernel
+from dmvc.data.views import (
+    Matrix,
+    csr_from_counts,
+    spread_rows,
+    stack_rows,
+)
+from dmvc.errors import InputError
+from dmvc.graph.anchors import Anchors, anchor_moments, similarities, spread_anchors
+from dmvc.graph.neighbours import ABSENT, TILE_ROWS, largest, weighted_lists
+from dmvc.parameters import seed_of
+from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
+from dmvc.preprocessing.sizing import INDEX_ANCHORS, MOST_EXACT_ROWS, SUBSAMPLE_ROWS
+from dmvc.runtime.serialization import stored_as
+
+#: The numbers of near donors, and of all. Each set has half of the weight.
+_DONORS = (5, 10)
+#: The donors on which the views are tested for wrong pairs, and the fewest that can show any.
+_TESTED_ROWS = 256
+_FEWEST_TESTS = 100
+#: Setting views aside must mend this share of the rows more than it harms.
+_LEAST_GAIN = 0.04
+
+
+@stored_as("donors moments view_weights floors order")
+@dataclass(frozen=True)
+class Completion:
+    """Completes any sample by itself, from some fixed samples, the donors."""
+
+    donors: Anchors
+    #: Their `anchor_moments`.
+    moments: np.ndarray
+    view_weights: np.ndarray
+    #: Per view, the agreement under which it is contradicted, or `ABSENT`.
+    floors: np.ndarray
+    #: The views, from the one that the others predict best. The first contradicted one gives way.
+    order: np.ndarray
+
+    @classmethod
+    def learn(
+        cls, donors: Anchors, moments: np.ndarray, preprocessing: Preprocessing, doubts: bool
+    ) -> "Completion | None":
+        """Return the completion, or None if it would change no donor: all pairs are alike then.
+
+        Only with `doubts` are views ever set aside.
+        """
+        views = np.arange(len(moments))
+        never = np.full(len(views), float(ABSENT))
+        found = cls(donors, moments, preprocessing.view_weights, never, views)
+        index = np.flatnonzero(donors.present.sum(axis=0) > 1)[:_TESTED_ROWS].astype(np.int32)
+        if doubts and len(index) >= _FEWEST_TESTS:
+            some = donors.as_samples(index, preprocessing)
+            K = similarities(donors, moments, some, index)
+            tests = [found._test(K, some.mask, index, v)[1:] for v in views.tolist()]
+            floors = [_floor(own.sum(axis=0), strangers.sum(axis=0)) for own, strangers in tests]
+            foreseen = [own[0].sum() / max(own.shape[1], 1) for own, _ in tests]
+            order = np.argsort(np.negative(foreseen), kind="stable")
+            found = replace(found, floors=np.array(floors), order=order)
+        return found if found.has_doubts or not donors.present.all() else None
+
+    @classmethod
+    def of(cls, donors: PreparedViews, doubts: bool) -> "Completion | None":
+        """`learn` from some shuffled samples, in this process."""
+        index = np.arange(len(donors), dtype=np.int32)
+        anchors = Anchors.of(donors, index)
+        moments = anchor_moments(anchors, index, donors.mask.T)
+        return cls.learn(anchors, moments, donors.preprocessing, doubts)
+
+    @property
+    def has_doubts(self) -> bool:
+        """Whether any view that was measured can be set aside."""
+        return bool((self.floors > ABSENT).any())
+
+    def complete(self, samples: PreparedViews) -> PreparedViews:
+        """Return the samples with an estimate wherever their mask is False."""
+        if samples.is_completed:
+            return samples
+        mask, weights = self.find_donors(samples)
+        views = []
+        for v, view in enumerate(samples.views):
+            if not mask[:, v].all():
+                lacking = ~mask[:, v]
+                estimates = weights[v][lacking] @ self._rows[v]
+                view = _with_rows(view, lacking, estimates)
+            views.append(view)
+        return replace(samples, views=views, mask=mask, is_completed=True)
+
+    def find_donors(self, samples: PreparedViews) -> tuple[np.ndarray, list[sparse.csr_array]]:
+        """Return the mask without contradicted views, and per view the donors of those lacking it.
+
+        The weights are (samples, donors). A row sums to 1, or is empty if the sample has the view
+        or shares no other with any donor.
+        """
+        mask = samples.mask.copy()
+        is_asked = ~mask.all(axis=1) | self.has_doubts
+        asked = np.flatnonzero(is_asked)
+        own = self.donors.index_of(samples.hashes)
+        parts = [[sparse.csr_array((0, len(self.donors)))] for _ in samples.views]
+        for start in range(0, len(asked), TILE_ROWS):
+            rows = asked[start : start + TILE_ROWS]
+            K = similarities(self.donors, self.moments, samples[rows], own[rows])
+            mask[rows] = has = self._uncontradicted(K, mask[rows], own[rows])
+            for v, part in enumerate(parts):
+                part.append(self._donors(K, has, own[rows], v))
+        return mask, [spread_rows(stack_rows(part), is_asked) for part in parts]
+
+    @cached_property
+    def _rows(self) -> list[Matrix]:
+        everyone = np.arange(len(self.donors))
+        return [self.donors.view_rows(v, everyone) for v in range(len(self.moments))]
+
+    def _by_other_views(
+        self, K: np.ndarray, mask: np.ndarray, own: np.ndarray, v: int, rows: np.ndarray
+    ) -> np.ndarray:
+        """Return some rows' scores of the donors that have view v, and `ABSENT` for the rest."""
+        weights = mask[rows] * self.view_weights.astype(np.float32)
+        weights[:, v] = 0
+        scores = np.empty((len(rows), len(self.donors)), np.float32)
+        _fuse(K, rows, weights, self.donors.present, v, own[rows], scores)
+        return scores
+
+    def _donors(self, K: np.ndarray, mask: np.ndarray, own: np.ndarray, v: int) -> sparse.csr_array:
+        scores = self._by_other_views(K, mask, own, v, np.flatnonzero(~mask[:, v]))
+        indices, weights = _nearest(scores)
+        used = weights > 0
+        counts = spread_rows(used.sum(axis=1), ~mask[:, v])
+        return csr_from_counts(counts, indices[used], weights[used], len(self.donors))
+
+    def _test(
+        self, K: np.ndarray, mask: np.ndarray, own: np.ndarray, v: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the rows that can test view v, their agreement, and that with a stranger's view.
+
+        An agreement is (2, rows): the view's mean K with the nearest by the other views, and
+        theirs with the nearest by this one. A view that only blurs two clusters fails just one.
+        """
+        rows = np.flatnonzero(mask[:, v] & (mask.sum(axis=1) > 1))
+        others = self._by_other_views(K, mask, own, v, rows)
+        is_tested = (others > ABSENT).sum(axis=1) > 2 * _DONORS[1]
+        rows = rows[is_tested]
+        others = others[is_tested]
+        alone = np.where(others > ABSENT, K[v, rows], ABSENT)
+        by_others = _nearest(others)
+        by_view = _nearest(alone)
+        found = []
+        for whose in (np.arange(len(rows)), np.roll(np.arange(len(rows)), 1)):
+            foreseen = _mean_at(alone, whose, by_others)
+            found.append(np.stack([foreseen, _mean_at(others, np.argsort(whose), by_view)[whose]]))
+        return rows, found[0], found[1]
+
+    def _uncontradicted(self, K: np.ndarray, mask: np.ndarray, own: np.ndarray) -> np.ndarray:
+        kept = mask.copy()
+        for v in self.order[self.floors[self.order] > ABSENT].tolist():
+            rows, agreement, _ = self._test(K, mask, own, v)
+            is_whole = (kept[rows] == mask[rows]).all(axis=1)
+            kept[rows[is_whole & (agreement.sum(axis=0) < self.floors[v])], v] = False
+        return kept
+
+
+def complete_views(prepared: PreparedViews, *, random_state: Any = 0) -> PreparedViews:
+    """Estimate each missing view from the samples that are nearest in the other views.
+
+    Parameters
+    ----------
+    prepared : PreparedViews
+        From `dmvc.weigh_views`, or from `dmvc.preprocess`.
+    random_state : int or None
+        Past 5,000 samples, it draws the 1,024 that the estimates are means of.
+
+    Returns
+    -------
+    PreparedViews
+        The same samples, with an estimate of length up to 1 wherever ``mask`` is False. If some
+        of the rows are wrongly paired, that is also so for a view that the others contradict.
+    """
+    if not isinstance(prepared, PreparedViews):
+        raise InputError("complete_views takes what dmvc.weigh_views returns")
+    if prepared.is_completed:
+        return prepared
+    completion = Completion.of(prepared[donor_rows(prepared, seed_of(random_state))], doubts=True)
+    return completion.complete(prepared) if completion else prepared
+
+
+def donor_rows(prepared: PreparedViews, seed: int) -> np.ndarray:
+    """Return all the distinct samples, shuffled, or the anchors among them if they are many."""
+    rows = prepared.shuffled_rows(seed, distinct=True)
+    if len(rows) <= MOST_EXACT_ROWS:
+        return rows
+    return spread_anchors(prepared, rows[:SUBSAMPLE_ROWS], INDEX_ANCHORS)
+
+
+def _nearest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns of each row's highest scores, and their weights."""
+    lists = weighted_lists(*largest(scores, _DONORS[1] + 1), 1, _DONORS)
+    return lists.indices[:, 0], lists.weights[:, 0]
+
+
+def _mean_at(scores: np.ndarray, rows: np.ndarray, nearest: tuple) -> np.ndarray:
+    indices, weights = nearest
+    values = scores[rows[:, None], indices]
+    return (weights * np.where(values > ABSENT, values, 0)).sum(axis=1)
+
+
+def _floor(own: np.ndarray, strangers: np.ndarray) -> float:
+    """Return the agreement t that parts wrong pairs from right ones best, or `ABSENT`.
+
+    Hardly any right pair is under the strangers' median, which gives the share p of wrong ones.
+    With the distributions F of all and F0 of strangers, p F0(t) wrong pairs are caught, and
+    F(t) - p F0(t) right ones are lost.
+    """
+    if len(own) < _FEWEST_TESTS:
+        return float(ABSENT)
+    middle, high = np.quantile(strangers, [0.5, 0.85])
+    share = 2 * np.mean(own < middle)
+    levels = np.sort(own)
+    caught = share * np.searchsorted(np.sort(strangers), levels) / len(own)
+    gains = 2 * caught - np.arange(len(own)) / len(own)
+    # Between weakly related views, a right pair often looks like a wrong one.
+    are_apart = np.median(own) - middle > 2 * (high - middle)
+    if not are_apart or gains.max() < _LEAST_GAIN:
+        return float(ABSENT)
+    return round(float(levels[gains.argmax()]), 4)
+
+
+def _with_rows(view: Matrix, chosen: np.ndarray, rows: Matrix) -> Matrix:
+    if sparse.issparse(view):
+        return spread_rows(view[~chosen], ~chosen) + spread_rows(rows.sorted_indices(), chosen)
+    view = view.copy()
+    view[chosen] = rows
+    return view
+
+
+@kernel
+def _fuse(
+    K: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    present: np.ndarray,
+    wanted: int,
+    own: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """Write the score of every donor that has the `wanted` view and shares another."""
+    m = scores.shape[1]
+    shared = np.empty(m, np.float32)
+    for i in range(len(rows)):
+        at = rows[i]
+        for j in range(m):
+            scores[i, j] = shared[j] = 0
+        for v in range(len(K)):
+            weight = weights[i, v]
+            for j in range(m if weight > 0 else 0):
+                scores[i, j] += weight * present[v, j] * K[v, at, j]
+                shared[j] += weight * present[v, j]
+        for j in range(m):
+            can_give = shared[j] * present[wanted, j] > 0
+            scores[i, j] = scores[i, j] / np.sqrt(shared[j]) if can_give else ABSENT
+        if own[i] >= 0:
+            scores[i, own[i]] = ABSENT
