@@ -21,7 +21,7 @@ def outliers() -> list[bool]:
     return [
         meets("clinc, held out, % flagged", 100 * is_flagged[:900].mean(), most=5),
         meets("clinc, out of scope, % flagged", 100 * is_flagged[900:].mean(), least=60),
-        meets("clinc, mixed into the fit, AUC", mixed, least=0.92),
+        meets("clinc, mixed into the fit, AUC in %", 100 * mixed, least=95),
     ]
 
 

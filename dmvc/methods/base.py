@@ -283,8 +283,8 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n_samples,)
-            Over 1 for a sample that, in any of its views, is farther from the fitted samples, or on
-            another scale, than 95% of those are when held out. NaN without a view.
+            Over 1 for a sample that is farther from the fitted samples than 95% of those are when
+            held out, or on another scale in any of its views. NaN without a view.
         """
         return self._label(X, mask, progress, ["novelty"])[0]
 

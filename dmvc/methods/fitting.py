@@ -27,7 +27,7 @@ from dmvc.methods.labelling import (
     fields_of,
     label_input,
 )
-from dmvc.methods.novelty import Reference
+from dmvc.methods.novelty import Reference, member_rows
 from dmvc.methods.predicting import Predictor, computed_bytes
 from dmvc.parameters import choice
 from dmvc.partition.cutting import Clusters
@@ -133,9 +133,10 @@ def fit(method: Method, job: Job) -> Fit:
     solution = replace(solution, tree=replace(tree, candidates=candidates or tree.candidates))
 
     # Label every row, and number the clusters.
-    labelled = _label_all_rows(job, blocks, scan, sample, solution)
+    reference = _reference(sample, solution)
+    labelled = _label_all_rows(job, blocks, scan, sample, solution, reference)
     numbers, report = _cluster_numbers(job, scan, sample, labelled)
-    return _result(method, job, scan, sample, solution, labelled, numbers, report)
+    return _result(method, job, scan, sample, solution, reference, labelled, numbers, report)
 
 
 @contextmanager
@@ -205,7 +206,12 @@ def _choose_n_clusters(method: Method, job: Job, scan: InputScan) -> tuple[Sampl
 
 
 def _label_all_rows(
-    job: Job, blocks: InputBlocks, scan: InputScan, sample: FitSample, solution: Solution
+    job: Job,
+    blocks: InputBlocks,
+    scan: InputScan,
+    sample: FitSample,
+    solution: Solution,
+    reference: Reference,
 ) -> Labelled:
     """Label the input. The driver gets the labels of the scan's rows, and of the most repeated."""
     stored = solution.stored
@@ -228,7 +234,6 @@ def _label_all_rows(
     solved = None
     if stored and scan.origin is None:
         solved = Solved(stored, sample.rows)
-    reference = _reference(sample, solution)
     labeller = Labeller(
         sample.preprocessing,
         solution.model,
@@ -256,27 +261,26 @@ def _originals(sample: FitSample) -> Originals:
 
 
 def _reference(sample: FitSample, solution: Solution) -> Reference:
-    """Return the anchors that every row is scored against, with their clusters."""
-    reference = Reference.of(sample.anchors, sample.preprocessing, sample.n_clusters)
-    index = reference.anchor_index
+    """Return what every row is scored against: prototypes of the clusters."""
     stored = solution.stored
     step = sample.engine.block_rows
     n = len(sample.rows)
-    # Reading a few stored results is quicker than labelling those rows again.
+    labels = []
+    # A few stored results are quick to read, so then far more rows than the anchors can serve.
     if stored and n <= MOST_EXACT_ROWS:
-        labels = []
         for start in range(0, n, step):
             stop = min(start + step, n)
             reads = {name: each.cut(start, stop)() for name, each in stored.reads.items()}
             labels.append(stored.label(**reads).labels)
-        clusters = np.concatenate(labels)[np.searchsorted(sample.rows, sample.anchors.rows[index])]
-    else:
-        labels = []
-        for start in range(0, len(index), step):
-            some = sample.anchors.as_samples(index[start : start + step], sample.preprocessing)
-            labels.append(checked_arrays(solution.model.label(some), len(some))["labels"])
-        clusters = np.concatenate(labels)
-    return replace(reference, clusters=np.unique(clusters, return_inverse=True)[1])
+        index = sample.subsample[: sample.shape.sample_rows]
+        members = sample.preprocessing.apply(sample.scan.read(sample.engine, sample.rows[index]))
+        return Reference.of(members, np.concatenate(labels)[index])
+    index = member_rows(sample.anchors.present.T > 0)
+    members = sample.anchors.as_samples(index, sample.preprocessing)
+    for start in range(0, len(index), step):
+        some = members[start : start + step]
+        labels.append(checked_arrays(solution.model.label(some), len(some))["labels"])
+    return Reference.of(members, np.concatenate(labels))
 
 
 def _anchor_indices(scan: InputScan, solution: Solution, n_rows: int) -> np.ndarray:
@@ -333,6 +337,7 @@ def _result(
     scan: InputScan,
     sample: FitSample,
     solution: Solution,
+    reference: Reference,
     labelled: Labelled,
     numbers: np.ndarray,
     report: dict[str, Any] | None,
@@ -383,6 +388,7 @@ def _result(
             scan.digest,
             sample.anchors,
             tree,
+            reference,
         ),
         columns=results.columns(cluster="labels", confidence="confidence"),
         annotations=results.columns(

@@ -12,7 +12,7 @@ from dmvc.data.dataset import Dataset
 from dmvc.data.views import is_dask
 from dmvc.errors import InputError
 from dmvc.graph.anchors import Anchors
-from dmvc.methods import new_batches, novelty
+from dmvc.methods import new_batches, query_check
 from dmvc.methods.contract import Method, Model
 from dmvc.methods.labelling import (
     BASIC_FIELDS,
@@ -22,6 +22,7 @@ from dmvc.methods.labelling import (
     fields_of,
     label_input,
 )
+from dmvc.methods.novelty import Reference, member_rows
 from dmvc.parameters import whole
 from dmvc.partition.tree import ClusterTree
 from dmvc.preprocessing.blocks import InputBlocks
@@ -35,7 +36,7 @@ from dmvc.runtime.resources import Resources, open_engine, open_resources
 from dmvc.runtime.stores import Field
 
 #: The new rows that are compared with the fit, with room for views that only some of them have.
-_CHECKED_ROWS = BottomK(4 * novelty.PROBED_ROWS, seed=0, distinct=True)
+_CHECKED_ROWS = BottomK(4 * query_check.PROBED_ROWS, seed=0, distinct=True)
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,12 @@ class Predictor:
     cluster_numbers: np.ndarray
     #: A fingerprint of the data that was fitted.
     data_digest: str
-    #: The fitted samples that new ones are compared with, to tell whether they are of their kind.
+    #: The fitted samples that new batches are corrected against.
     anchors: Anchors
     #: By the model's own cluster numbers. Models of formats 1 and 2 have none.
     tree: ClusterTree | None
+    #: See `reference`. Those models have none either.
+    fitted_reference: Reference | None
 
     @cached_property
     def numbered_tree(self) -> ClusterTree:
@@ -66,9 +69,14 @@ class Predictor:
         return self.tree.renumbered(self.cluster_numbers)
 
     @cached_property
-    def reference(self) -> novelty.Reference:
+    def reference(self) -> Reference:
         """What novelty is measured against."""
-        return novelty.Reference.of(self.anchors, self.preprocessing, self.shape.n_clusters)
+        reference = self.fitted_reference
+        if reference is None:
+            index = member_rows(self.anchors.present.T > 0)
+            members = self.anchors.as_samples(index, self.preprocessing)
+            reference = Reference.of(members, np.zeros(len(index), int))
+        return replace(reference, clusters=None)
 
     def match(self, X: Any, mask: Any) -> tuple[Dataset, list[int] | None]:
         """Return new samples with the fit's features, and which of the fit's views they have.
@@ -189,7 +197,7 @@ def label_new(
         found = label_input(engine, blocks, labeller)
         if fields:
             found.warn_of_empty_rows()
-            novelty.warn_if_unlike(engine, scan, blocks.id_of, predictor.reference, learned)
+            query_check.warn_if_unlike(engine, scan, blocks.id_of, predictor.reference, learned)
         if "confidence" in fields:
             found = found.without_confidence_in(method.silent_views_, used)
         if table is not None:

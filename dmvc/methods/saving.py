@@ -20,6 +20,7 @@ from dmvc.graph.anchors import Anchors
 from dmvc.methods.contract import method_name
 from dmvc.methods.labelling import LARGE_FIELDS
 from dmvc.methods.migration import migrated
+from dmvc.methods.novelty import Reference
 from dmvc.methods.predicting import FittedMethod, Predictor
 from dmvc.partition.tree import ClusterTree
 from dmvc.preprocessing.prepared import Preprocessing
@@ -45,6 +46,7 @@ _PARTS: dict[str, Any] = {
     "cluster_numbers": Any,
     "anchors": Anchors,
     "tree": ClusterTree,
+    "fitted_reference": Reference,
 }
 _MOST_LOADED_BYTES = 2**27
 LARGE_ATTRIBUTES = [f"{name}_" for name in LARGE_FIELDS]

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import dmvc
+from dmvc.data.views import unit_rows
+from dmvc.methods.novelty import Prototypes
 
 CENTRES = np.random.default_rng(0).normal(size=(2, 5, 30))
 MODELS = [dmvc.TCGL(4), dmvc.GraphClustering(4), dmvc.GraphClustering(4, search="index")]
@@ -20,6 +22,25 @@ def test_novelty_flags_few_ordinary_samples_and_those_a_little_off():
     assert 0.015 < np.mean(model.novelty(list(new)) > 1) < 0.05
     wider = new + 1.3 * np.random.default_rng(3).normal(size=new.shape)
     assert np.mean(model.novelty(list(wider)) > 1) > 0.8
+
+
+def test_novelty_is_as_rare_with_one_view_and_adds_up_over_several():
+    centres = np.random.default_rng(0).normal(size=(5, 4, 30))
+    noise = np.random.default_rng(1).normal(size=(5, 3000, 30))
+    views = centres[:, np.arange(3000) % 4] + noise
+    model = dmvc.GraphClustering(4).fit(list(views[:, :1000]))
+    assert 0.01 < np.mean(model.novelty({"view2": views[2, 1000:]}) > 1) < 0.06
+    # A quarter more noise is usual in any one view.
+    assert np.mean(model.novelty(list(views[:, 1000:] + 0.25 * noise[:, 1000:])) > 1) > 0.6
+
+
+def test_a_fitted_sample_is_left_out_of_its_own_prototype():
+    rows = unit_rows(np.random.default_rng(0).normal(size=(7, 5)))
+    part = np.array([[0, 0, 0, 1, 1, 1, 2], [3, 3, 3, 3, 3, 3, -1]]).T
+    found = Prototypes.of(rows, part).squares(rows, part)
+    without = Prototypes.of(rows[1:], part[1:]).squares(rows[:1], np.full((1, 2), -1))
+    assert_allclose(found[:, :1], without, rtol=1e-5)
+    assert found[2, 6] == 4
 
 
 @pytest.mark.parametrize("model", MODELS)
