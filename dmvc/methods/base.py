@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -26,7 +26,7 @@ from dmvc.preprocessing.sample import feature_limits, preparations_for
 from dmvc.preprocessing.scan import DIGEST_PREFIX, BottomK, scan_input
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Sampling, Shape
-from dmvc.runtime.columns import Columns
+from dmvc.runtime.columns import Columns, Uncollected
 from dmvc.runtime.engine import Progress
 from dmvc.runtime.memmap import join_dense, released_pieces
 from dmvc.runtime.planning import Needs, Plan
@@ -156,17 +156,21 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         progress: Progress | None = None,
         match: Any = None,
         samples: bool | None = True,
+        collect: bool = True,
     ) -> Iterator[Columns]:
         """Fit, and keep the job resumable until the block, which may write the result, ends.
 
         If `samples` is False, a huge fit need not give each sample its embedding and its links.
+        Without `collect`, the results per sample other than ``labels_`` stay in the store, from
+        which workers can save them, and they end with the block.
         The columns are "cluster", "confidence" and those of `Fit.annotations`.
         """
         with open_job(self, data, progress, match, bool(samples)) as job:
-            result = fit(self, job)
+            result = fit(self, replace(job, collects=collect))
             self.adopt(result)
             sources = result.columns.sources | result.annotations.sources
             yield result.columns._replace(sources=sources)
+        self.__dict__ = {k: v for k, v in vars(self).items() if not isinstance(v, Uncollected)}
 
     def adopt(self, result: Fit) -> None:
         """Take a fit's result as the fitted attributes."""

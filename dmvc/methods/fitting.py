@@ -59,6 +59,8 @@ class Job:
     keeps_samples: bool
     #: An estimator whose cluster numbers are to be kept, or None.
     earlier: Any
+    #: Whether the driver gets every sample's results, and not only its label.
+    collects: bool = True
 
 
 @dataclass(frozen=True)
@@ -367,7 +369,8 @@ def _result(
     for name, column in zip(levels, table.T, strict=True):
         results = results.with_level(name, column)
     job.engine.report("collecting labels", 0, 1)
-    arrays = {name: results.collect(name) for name in labelled.group.fields}
+    collect = results.collect if job.collects else results.uncollected
+    arrays = {name: collect(name) for name in labelled.group.fields if name != "labels"}
     results = _with_original_ids(results, arrays["duplicate_of"], job.data)
     weights = learned.view_weights if solution.view_weights is None else solution.view_weights
     weights = spread_rows(np.asarray(weights, np.float64), is_used)
@@ -397,11 +400,11 @@ def _result(
             outlier_score="novelty",
             mismatch_score="mismatch",
         ),
-        levels_=results.collect("levels"),
+        levels_=collect("levels"),
         level_=numbered_tree.level,
         level_evidence_=numbered_tree.evidence,
         leaves_=arrays.pop("leaves"),
-        labels_=arrays.pop("labels"),
+        labels_=results.collect("labels"),
         confidence_=arrays.pop("confidence"),
         duplicate_of_=arrays.pop("duplicate_of"),
         outlier_scores_=arrays.pop("novelty"),

@@ -155,6 +155,12 @@ class Labelled:
         sources = {column: self.sources[name] for column, name in names.items()}
         return Columns(self.engine, self.group.n_rows, sources)
 
+    def uncollected(self, name: str) -> Any:
+        """Return one result as `collect` does, but leave it in the store if it is dense."""
+        if name in self.group.fields and self.group.fields[name].sparse:
+            return self.collect(name)
+        return self.columns(values=name).sliced("values")
+
     def collect(self, name: str) -> Matrix:
         """Bring one result to the driver. A large one is mapped from a temporary file."""
         n = self.group.n_rows

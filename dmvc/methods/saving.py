@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,11 +25,12 @@ from dmvc.partition.tree import ClusterTree
 from dmvc.preprocessing.prepared import Preprocessing
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import Shape
+from dmvc.runtime.columns import Uncollected, store_uncollected
 from dmvc.runtime.memmap import join_dense, join_sparse, release_pages, released_pieces
 from dmvc.runtime.planning import format_bytes, parse_memory
 from dmvc.runtime.serialization import pack, unpack
 from dmvc.runtime.stores import store_errors
-from dmvc.runtime.urls import Place, as_place, file_system
+from dmvc.runtime.urls import Place, absolute, as_place, file_system
 from dmvc.storage.output import writing
 from dmvc.storage.ownership import Kind, is_zarr_file, zarr_attributes
 
@@ -68,10 +68,11 @@ def save_model(
         message = "the model is saved without each sample's embedding and graph (see samples=)"
         warnings.warn(message, DataWarning, stacklevel=3)
     with writing(place, SAVED_MODEL, overwrite) as folder:
-        _write_model(model, folder, samples is None or bool(samples))
+        write_model(model, folder, samples is None or bool(samples))
 
 
-def _write_model(model: FittedMethod, folder: Path, samples: bool) -> None:
+def write_model(model: FittedMethod, folder: Place, samples: bool) -> None:
+    """Write a fitted estimator into a draft."""
     if samples and not all(hasattr(model, name) for name in LARGE_ATTRIBUTES):
         raise InputError(
             "this model was loaded with samples=False, so it lacks its embedding and its graph; "
@@ -81,11 +82,14 @@ def _write_model(model: FittedMethod, folder: Path, samples: bool) -> None:
     parts = {name: getattr(model.predictor, name) for name in (*_PARTS, "model")}
     parts["fitted"] = fitted
     large = [name for name in LARGE_ATTRIBUTES if samples and getattr(model, name) is not None]
-    arrays: dict[str, np.ndarray] = {}
+    arrays: dict[str, Any] = {}
     tree = pack(parts, arrays)
-    group = zarr.open_group(folder, mode="w")
+    group = zarr.create_group(store_at(str(folder), writable=True))
+    uncollected = {name: each for name, each in arrays.items() if isinstance(each, Uncollected)}
+    store_uncollected(absolute(folder), uncollected)
     for name, array in arrays.items():
-        _write_array(group, name, array)
+        if name not in uncollected:
+            _write_array(group, name, array)
     for name in large:
         matrix = getattr(model, name)
         pieces = _released_pieces(matrix)

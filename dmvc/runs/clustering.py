@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -16,16 +15,19 @@ from dmvc.data.dataset import Dataset
 from dmvc.data.limits import MAX_SAMPLES, is_huge
 from dmvc.errors import InputError, ResourceError
 from dmvc.io.options import Outline
-from dmvc.io.outputs.run_folder import is_explained, read_record
+from dmvc.io.outputs.run_folder import MODEL, is_explained, read_record
 from dmvc.methods.base import MultiViewClustering
 from dmvc.methods.fitting import data_needs
 from dmvc.methods.registry import automatic_method, load_model, make_estimator
+from dmvc.methods.saving import write_model
 from dmvc.runs.explaining import Explaining
 from dmvc.runs.folder import RunFolder, open_run_folder, run_files, run_record
 from dmvc.runs.inputs import InputFiles
 from dmvc.runs.workspace import Setup, Workspace
 from dmvc.runtime.columns import Columns
 from dmvc.runtime.resources import DefaultStore, open_resources
+from dmvc.runtime.urls import inside
+from dmvc.storage.output import Draft
 from dmvc.storage.ownership import refuse_inputs
 from dmvc.trials.metrics import counted_score
 
@@ -118,7 +120,8 @@ class Run:
             self.model = self._finished_model()
         else:
             self._fit_and_write([] if warnings is None else warnings)
-        self._workspace.close_cluster()
+        if self._explaining:  # Otherwise the workers have the joined input to clear away.
+            self._workspace.close_cluster()
 
     def explain(self) -> Explanation | None:
         """Write the explanation, if one is wanted. The run is whole by now, however this ends."""
@@ -201,16 +204,24 @@ class Run:
             )
         data_needs(self.model, data)  # Bad parameters are refused before a cluster is started.
         model = self._placed(self.model)
+        collect = samples or self._explaining is not None or not is_huge(data.n_samples)
+
+        def save(draft: Draft) -> None:
+            if collect:
+                model.save(draft.local / MODEL, samples=samples)
+            else:  # The workers write what it has of each sample.
+                write_model(model, inside(draft.shared, MODEL), samples)
+
         with (
             self._workspace.progress() as progress,
-            model.fitting(data, progress, match=self._earlier, samples=samples) as columns,
+            model.fitting(data, progress, self._earlier, samples, collect) as columns,
         ):
             progress("writing", 0, 1)
             self.scores = scores_of(columns, data)
             notes = self.folder.write(
                 columns.with_column("id", data.per_sample("ids")),
                 run_record(model, self._about(warnings)),
-                partial(model.save, samples=samples),
+                save,
                 self._workspace.clock.totals,
             )
         for note in notes:

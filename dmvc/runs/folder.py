@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
-from pathlib import Path
 from platform import python_version
 from typing import Any
 
@@ -37,7 +36,7 @@ from dmvc.runtime import checkpoints
 from dmvc.runtime.columns import Columns
 from dmvc.runtime.memmap import cluster_sizes, released_pieces
 from dmvc.runtime.urls import Place, absolute, files_under, inside, read_json
-from dmvc.storage.output import Output, is_own, open_output
+from dmvc.storage.output import Draft, Output, is_own, open_output
 from dmvc.storage.ownership import Kind
 from dmvc.storage.remote import failing_as
 
@@ -79,7 +78,7 @@ class RunFolder:
         self,
         columns: Columns,
         record: dict[str, Any],
-        save_model: Callable[[Path], None],
+        save_model: Callable[[Draft], None],
         timings: Callable[[], dict[str, float]] = dict,
     ) -> list[str]:
         """Write a finished run. Earlier output stays until all of the new is ready.
@@ -102,7 +101,7 @@ class RunFolder:
         parts = TABLES | {EXPLANATION: SAVED_EXPLANATION}
         stale = {name: kind for name, kind in parts.items() if name not in names}
         with self.output.draft(*names, stale=stale) as draft:
-            save_model(draft.local / MODEL)
+            save_model(draft)
             # Both tables have the same ids, so one's note on them will do.
             of_tables = [write_columns(draft, name, table) for name, table in tables.items()]
             notes += of_tables[0]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
@@ -81,16 +81,19 @@ class Workspace(ExitStack):
         self.store = store
         self.clock = Clock("reading")
         self._shared_by = shared_by
+        self._has_cluster = False
         self._cluster = self.enter_context(ExitStack())
 
     @cached_property
     def executor(self) -> str:
         """The value for an ``executor`` parameter. Asking for it opens the cluster."""
         self.clock.enter("starting")
+        self._has_cluster = True
         return self._cluster.enter_context(self.setup.open_cluster())
 
     def close_cluster(self) -> None:
         """Let the workers go."""
+        self._has_cluster = False
         self._cluster.close()
 
     @contextmanager
@@ -123,7 +126,17 @@ class Workspace(ExitStack):
             joining = Joining(
                 executor, setup.memory, setup.n_threads, joined, progress, before_join
             )
-            return inputs.load(joining, setup.note)
+            loaded = inputs.load(joining, setup.note)
+        self.push(partial(self._discard, joined, joining))
+        return loaded
+
+    def _discard(self, folder: str, joining: Joining, failure: type | None, *_: object) -> None:
+        """After a success, let the workers clear the joined input away, if they are still there."""
+        from dmvc.io.parquet.joining import discard_joined  # It needs pyarrow.
+
+        if failure is None and self._has_cluster:
+            with suppress(OSError, RunError):  # The driver removes what is left.
+                discard_joined(folder, joining)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import socket
 import time
 import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -56,6 +56,19 @@ def task_shares(n_jobs: int, slots: int, parts: int = 1) -> Iterator[slice]:
         count = min(-(-(n_jobs - start) // (_SHARES_PER_SLOT * slots)), most)
         yield slice(start, start + count)
         start += count
+
+
+def map_in_shares(
+    executor: Executor, name: str, function: Callable, shared: Any, jobs: Sequence
+) -> Iterator:
+    """Do what `Executor.map` does, with several jobs to a task."""
+    shares = (jobs[share] for share in task_shares(len(jobs), executor.slots()))
+    return chain.from_iterable(executor.map(name, _call_each, (function, shared), shares))
+
+
+def _call_each(work: tuple[Callable, Any], jobs: Sequence) -> list:
+    function, shared = work
+    return [function(shared, job) for job in jobs]
 
 
 class LocalExecutor:

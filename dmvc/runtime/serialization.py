@@ -8,6 +8,8 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 import numpy as np
 from scipy import sparse
 
+from dmvc.data.dataset import LazyColumn
+
 _SPARSE_PARTS = ("data", "indices", "indptr")
 _STORED_KEYS: dict[type, list[str]] = {}
 _Class = TypeVar("_Class", bound=type)
@@ -27,9 +29,9 @@ def stored_as(keys: str) -> Callable[[_Class], _Class]:
     return register
 
 
-def pack(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
+def pack(value: Any, arrays: dict[str, Any], path: str = "") -> Any:
     """Return `value` as JSON data, having moved its arrays to `arrays` under their paths."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | LazyColumn):
         # An array that two parts share is stored once.
         path = next((known for known, array in arrays.items() if array is value), path)
         arrays[path] = value

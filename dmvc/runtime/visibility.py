@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pickle import PicklingError
 from typing import Any
@@ -25,7 +26,7 @@ from dmvc.data.views import (
 from dmvc.errors import RunError
 from dmvc.redaction import without_secrets
 from dmvc.runtime.engine import Engine
-from dmvc.runtime.executors import DaskExecutor
+from dmvc.runtime.executors import DaskExecutor, LocalExecutor
 from dmvc.runtime.stores import make_folder, store_errors
 from dmvc.runtime.urls import file_system
 
@@ -51,6 +52,16 @@ def shared_store(executor: DaskExecutor | None, url: str) -> Iterator[str]:
     finally:
         with suppress(Exception):  # A store that has failed has an error of its own to show.
             system.rm_file(path)
+
+
+@contextmanager
+def writers_of(engine: Engine, url: str) -> Iterator[Engine]:
+    """Yield the engine if its tasks can write under a folder, and else one of this thread."""
+    if not isinstance(engine.executor, DaskExecutor):
+        yield engine
+        return
+    with shared_store(engine.executor, url) as problem:
+        yield replace(engine, executor=LocalExecutor(1)) if problem else engine
 
 
 def unreachable(url: str, problem: str) -> RunError:

@@ -1,6 +1,7 @@
 """A fit that keeps nothing per sample in the driver gives the result of one that does."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import sparse
 
 import dmvc
 from dmvc.data.dataset import LazyColumn
+from dmvc.methods.labelling import Labelled
 from dmvc.trials.masks import random_mask
 from dmvc.trials.metrics import score
 from tests.lake.lakes import QUICK, planted_lake
@@ -128,3 +130,29 @@ def test_the_commands_load_no_array_of_all_samples(be_huge, command, monkeypatch
     assert "ACC 1.0000" in command(*cluster, "--labels-format=parquet").out
     assert "ACC 1.0000" in command("predict", "run", *inputs, "-o", "new.csv", "--novelty").out
     assert "finished already" in command(*cluster, "--labels-format=parquet", "--resume").err
+
+
+@pytest.mark.parametrize("out", ["run", "memory://huge/run"])
+def test_workers_save_what_the_model_has_of_each_sample(
+    be_huge, command, monkeypatch, two_workers, out
+):
+    be_huge()
+    monkeypatch.setattr("dmvc.runtime.columns._STORED_ROWS", 256)
+    monkeypatch.setattr("dmvc.io.parquet.joining.LOADED_BYTES", 0)
+    lake = planted_lake(600)
+    flags = ["-k", 3, "--method=graph", "--set=max_fit_rows=150", "--labels-format=parquet"]
+    collected = []
+    collect = Labelled.collect
+    monkeypatch.setattr(Labelled, "collect", lambda *a: collected.append(a[1]) or collect(*a))
+    where = ["--scheduler", two_workers, "--store", Path("store").absolute()]
+    command("cluster", *lake.write("lake"), "-o", out, *flags, *where)
+    assert collected == ["labels"]
+    assert not list(Path("store").rglob("*"))
+    saved = dmvc.load_model(out)
+    expected = dmvc.GraphClustering(3, max_fit_rows=150).fit(
+        dmvc.load("lake/a", "lake/b", "lake/c")
+    )
+    for name in ("labels_", "levels_", "leaves_", "mask_", "duplicate_of_"):
+        assert_array_equal(getattr(saved, name), getattr(expected, name), strict=True)
+    for name in ("confidence_", "outlier_scores_", "sample_view_weights_"):
+        assert getattr(saved, name) == pytest.approx(getattr(expected, name), abs=1e-3)

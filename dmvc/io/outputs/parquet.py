@@ -3,8 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -13,11 +12,10 @@ import numpy as np
 from dmvc.io.files import require
 from dmvc.io.outputs.labels import Piece, is_annotations, is_labels
 from dmvc.runtime.columns import Columns
-from dmvc.runtime.executors import DaskExecutor, LocalExecutor
 from dmvc.runtime.sources import Held
 from dmvc.runtime.stores import make_folder, store_errors
 from dmvc.runtime.urls import Place, absolute, file_system, files_under, inside, put_bytes
-from dmvc.runtime.visibility import shared_store
+from dmvc.runtime.visibility import writers_of
 from dmvc.storage.ownership import Kind
 
 PART_ROWS = 2**19
@@ -50,12 +48,7 @@ def write_parts(place: Place, columns: Columns) -> None:
     The workers write them if they can reach it. Otherwise this process does, a part at a time.
     """
     url = absolute(place)
-    engine = replace(columns.engine, block_rows=PART_ROWS)
-    with ExitStack() as stack:
-        if isinstance(engine.executor, DaskExecutor):
-            problem = stack.enter_context(shared_store(engine.executor, url))
-            if problem:
-                engine = replace(engine, executor=LocalExecutor(1))
+    with writers_of(columns.in_blocks_of(PART_ROWS), url) as engine:
         make_folder(url)
         reads = columns.sources | {"number": _PartNumber()}
         engine.run("writing labels", _write_part, url, range(columns.n_rows), reads)

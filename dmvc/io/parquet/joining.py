@@ -6,13 +6,15 @@ who reads the values, and where they go.
 
 import hashlib
 import json
+import os
 import secrets
 import shutil
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,7 +41,7 @@ from dmvc.io.schema import Schema
 from dmvc.redaction import without_secrets
 from dmvc.runtime.checkpoints import local_folder
 from dmvc.runtime.engine import Progress
-from dmvc.runtime.executors import DaskExecutor, Executor, task_shares
+from dmvc.runtime.executors import DaskExecutor, Executor, map_in_shares
 from dmvc.runtime.planning import format_bytes, parse_memory
 from dmvc.runtime.resources import Resources, open_resources
 from dmvc.runtime.stores import make_folder, remove_tree, store_errors
@@ -48,6 +50,8 @@ from dmvc.runtime.visibility import shared_store
 
 #: The folder, inside the group, through which tasks exchange rows until the join is done.
 EXCHANGE = "exchange"
+#: Names the finished join in its folder.
+_MARKER = "done.json"
 #: Tables that take no more than this, and an eighth of the memory budget, are simply loaded.
 LOADED_BYTES = 2**25
 #: The rows that a task handles at once take this much at most.
@@ -128,12 +132,13 @@ def join_tables(lake: Lake, url: str, resources: Resources, joining: Joining) ->
                 executor = resources.executor()
         run_pass = partial(_run_pass, executor, joining.progress)
         _join(lake, url, resources, run_pass, joining.before_join or (lambda _: None))
+        _delete_on_workers(exchange, resources)
 
 
 def joined_dataset(lake: Lake, folder: str, joining: Joining) -> Dataset:
     """Return the joined tables from a store under `folder`, which an earlier call may have made."""
     folder = f"{folder}/{lake.fingerprint()}"
-    marker = f"{folder}/done.json"
+    marker = f"{folder}/{_MARKER}"
     try:
         with store_errors(folder):
             done = read_bytes(marker)
@@ -161,6 +166,35 @@ def joined_dataset(lake: Lake, folder: str, joining: Joining) -> Dataset:
         raise RunError(f"the joined tables cannot be kept in {folder}: {error}") from error
     warn_of_near_misses(dataset)
     return dataset
+
+
+def discard_joined(folder: str, joining: Joining) -> None:
+    """Have the workers delete the bulk of what `joined_dataset` has stored under a folder."""
+    local = local_folder(folder)
+    markers = list(local.glob(f"*/{_MARKER}")) if local else []
+    for marker in markers:
+        marker.unlink()  # first, so that no later run takes the rest for whole
+    if markers:
+        with joining.resources() as resources:
+            _delete_on_workers(folder, resources)
+
+
+def _delete_on_workers(url: str, resources: Resources) -> None:
+    """Spare the driver, since a file system takes time for every byte that it frees."""
+    folder = local_folder(url)
+    if folder is None or resources.client is None:
+        return
+    paths = [f"{inner}/{name}" for inner, _, names in os.walk(folder) for name in names]
+    executor = resources.executor()
+    # One round of tasks will do, since their work is alike and short.
+    slots = executor.slots()
+    list(executor.map("clearing away", _unlink, None, [paths[at::slots] for at in range(slots)]))
+
+
+def _unlink(_: None, paths: list[str]) -> None:
+    for path in paths:
+        with suppress(OSError):  # The driver removes what is left.
+            Path(path).unlink()
 
 
 def _lake_of(views: Sequence[TypedView]) -> Lake | None:
@@ -290,16 +324,9 @@ def _run_pass(
 ) -> Iterator:
     progress = progress or (lambda *_: None)
     progress(label, 0, len(jobs))
-    shares = list(task_shares(len(jobs), executor.slots()))
-    results = executor.map(label, _run_jobs, (task, shared), (jobs[share] for share in shares))
-    for some, share in zip(results, shares, strict=True):
-        progress(label, share.stop, len(jobs))
-        yield from some
-
-
-def _run_jobs(work: tuple[Callable, Any], jobs: Sequence) -> list:
-    task, shared = work
-    return [task(shared, job) for job in jobs]
+    for done, result in enumerate(map_in_shares(executor, label, task, shared, jobs), 1):
+        progress(label, done, len(jobs))
+        yield result
 
 
 def _cannot_read(executor: DaskExecutor, lake: Lake) -> str:
