@@ -1,22 +1,33 @@
-"""From Parquet to Parquet: python benchmarks/lake.py [convert] [workers] [tcgl] [graph].
+"""From Parquet to Parquet: python benchmarks/lake.py [PART...].
 
-Each of tcgl and graph clusters a million samples and then ten million, which takes 20 GB in the
-temporary folder. --sizes 1e6,3e6 gives other sizes, and --set NAME=VALUE goes to the method.
+The parts are convert, workers, requests, topics, tcgl and graph. Each of the last two clusters a
+million narrow samples and then ten million, which takes 20 GB in the temporary folder. --sizes
+1e6,3e6 gives other sizes. topics clusters two million wide samples, or --rows, which takes 25 GB.
+--set NAME=VALUE goes to the method. With --earlier FOLDER, requests and topics also run the dmvc
+that is unpacked there.
 """
 
 import argparse
 import json
+import logging
 import os
 import shutil
 import sys
 import tempfile
+from collections import Counter
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import zarr
-from common import median_seconds, meets, print_table, run_python, timed, topics
+from common import ROOT, median_seconds, meets, print_table, run_python, timed, topics
 from pyarrow import parquet
+from sklearn.metrics import adjusted_mutual_info_score
 
 import dmvc
 from dmvc.runtime.clusters import local_cluster
@@ -25,9 +36,11 @@ from dmvc.trials.metrics import score
 
 _FILE_ROWS = 250_000
 _WIDE_FILE_ROWS = 50_000
-#: Runs a command, and prints the peak memory and the CPU time of that process without its workers.
+#: Runs a command of the dmvc in a folder, and prints the peak memory and the CPU time of that
+#: process without its workers.
 _DRIVER = """
-import atexit, resource
+import atexit, resource, sys
+sys.path.insert(0, sys.argv.pop(1))
 from dmvc.cli.app import main
 def tell():
     used = resource.getrusage(resource.RUSAGE_SELF)
@@ -41,7 +54,7 @@ def vectors(values):
     return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
 
 
-def planted_lake(folder, n_samples, width=32):
+def planted_lake(folder, n_samples, width=32, group_rows=2**16):
     """Write the clusters of `planted_store` as a folder per view, each in its own row order.
 
     Return the inputs, and the classes by id.
@@ -58,7 +71,7 @@ def planted_lake(folder, n_samples, width=32):
             values = own[classes[ids]] + random.standard_normal((len(ids), width), np.float32)
             table = pa.table({"id": ids, "vector": vectors(values)})
             path = folder / name / f"part-{start // _FILE_ROWS}.parquet"
-            parquet.write_table(table, path, 2**16, use_dictionary=False)
+            parquet.write_table(table, path, group_rows, use_dictionary=False)
     return [folder / name for name in "abc"], classes
 
 
@@ -137,54 +150,172 @@ def workers(scratch, _):
     return [meets("two workers over one", alone / both, least=1.3)]
 
 
-def cluster(scratch, n_samples, *options):
-    """Return the seconds, the driver's peak bytes and CPU seconds, the ACC, and the timings."""
-    (inputs, classes) = planted_lake(scratch / "lake", n_samples)
-    out = scratch / "out"
-    flags = ["-k", 10, "-o", out, "--labels-format", "parquet", "--workers", 2, "--memory", "1GB"]
-    used = run_python("-c", _DRIVER, "cluster", *inputs, *flags, "--no-explanation", *options)
-    peak, cpu = map(float, used.output.split()[-2:])
-    found = parquet.read_table(out / "labels.parquet").to_pandas()
-    assert np.array_equal(np.sort(found["id"]), np.arange(n_samples))
-    accuracy = 100 * score(classes[found["id"]], found["cluster"], ["acc"])["acc"]
-    timings = json.loads((out / "run.json").read_text())["timings"]
-    for folder in (scratch / "lake", out):
-        shutil.rmtree(folder)
-    timings["CPU seconds of all processes"] = round(used.cpu_seconds, 1)
-    return used.seconds, peak * (1 if sys.platform == "darwin" else 1024), cpu, accuracy, timings
+@contextmanager
+def counting_s3():
+    """Serve s3://bucket on loopback, and yield the count of its requests by their method."""
+    from moto.server import DomainDispatcherApplication, ThreadedMotoServer
+
+    counts = Counter()
+    answer = DomainDispatcherApplication.__call__
+
+    def count(server, request, respond):
+        counts[request["REQUEST_METHOD"]] += 1
+        return answer(server, request, respond)
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    settings = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    try:
+        with (
+            patch.dict(os.environ, settings),
+            patch.object(DomainDispatcherApplication, "__call__", count),
+        ):
+            fsspec.filesystem("s3").mkdir("bucket")
+            yield counts
+    finally:
+        server.stop()
 
 
-def end_to_end(scratch, asked, method):
-    options = ["--method", method, *(f"--set={setting}" for setting in asked.set)]
-    cluster(scratch, 6000, *options, "--set=max_fit_rows=5500")  # compiles the kernels
-    few, many = sizes = [int(float(size)) for size in asked.sizes.split(",")]
-    runs = []
-    for n in sizes:
-        runs.append(cluster(scratch, n, *options))
-        print(n, runs[-1], flush=True)
+def requests(scratch, asked):
+    """Join tables on S3 with so little memory that 60,000 samples are 55 tasks of each pass."""
+    versions = {"this version": ROOT} | ({"the earlier": asked.earlier} if asked.earlier else {})
+    totals = {name: [] for name in versions}
+    sizes = (6_000, 60_000)
+    with counting_s3() as counts:
+        for n in sizes:
+            planted_lake(scratch / str(n), n, group_rows=2**10)
+            fsspec.filesystem("s3").put(str(scratch / str(n)), f"bucket/{n}", recursive=True)
+            inputs = [f"s3://bucket/{n}/{name}" for name in "abc"]
+            for at, (name, source) in enumerate(versions.items()):
+                counts.clear()
+                flags = ["-o", f"s3://bucket/{n}-{at}.zarr", "--memory", "4MB", "--threads", 1]
+                run_python("-c", _DRIVER, source, "convert", *inputs, *flags)
+                totals[name].append(counts.total())
     print_table(
-        ["samples", "seconds", "driver's peak MB", "driver's CPU seconds", "ACC"],
+        ["requests", *(f"{n:,} samples" for n in sizes), "ratio"],
+        [[name, few, many, f"{many / few:.1f}"] for name, (few, many) in totals.items()],
+    )
+    few, many = totals["this version"]
+    return [meets("requests for ten times the samples", many / few, most=15)]
+
+
+class Run(NamedTuple):
+    seconds: float
+    #: Of all processes.
+    cpu_seconds: float
+    driver_cpu_seconds: float
+    #: Of the largest process.
+    peak_bytes: int
+    driver_peak_bytes: float
+    #: By id.
+    labels: np.ndarray
+
+
+def cluster(scratch, inputs, *options, workers=2, source=ROOT):
+    """Run the command from Parquet to Parquet, and print the seconds of its stages."""
+    out = scratch / "out"
+    flags = ["-o", out, "--labels-format", "parquet", "--workers", workers, "--memory", "1GB"]
+    os.sync()  # Otherwise it would wait while earlier files are written out to disk.
+    command = ["cluster", *inputs, *flags, "--no-explanation", *options]
+    used = run_python("-c", _DRIVER, source, *command)
+    peak, cpu = map(float, used.output.split()[-2:])
+    found = parquet.read_table(out / "labels.parquet").sort_by("id")
+    assert np.array_equal(found["id"], np.arange(len(found)))
+    print(len(found), json.loads((out / "run.json").read_text())["timings"], flush=True)
+    shutil.rmtree(out)
+    peak *= 1 if sys.platform == "darwin" else 1024
+    labels = found["cluster"].to_numpy()
+    return Run(used.seconds, used.cpu_seconds, cpu, used.peak_bytes, peak, labels)
+
+
+def wide(scratch, asked):
+    """The topics data at missing rate 0.3, on one worker and on two."""
+    options = ["-k", 200, *(f"--set={setting}" for setting in asked.set)]
+    sources = [ROOT, asked.earlier] if asked.earlier else [ROOT]
+    small = topics_lake(scratch / "small", 6000)[0]
+    for source in sources:  # compiles the kernels
+        cluster(scratch, small, *options, "--set=max_fit_rows=5500", source=source)
+    inputs, classes = topics_lake(scratch / "lake", int(asked.rows))
+    runs = {
+        "one worker": cluster(scratch, inputs, *options, workers=1),
+        "two workers": cluster(scratch, inputs, *options),
+    }
+    if asked.earlier:
+        runs["the earlier version, two"] = cluster(scratch, inputs, *options, source=asked.earlier)
+    print_table(
+        ["", "seconds", "CPU seconds", "of those, the driver's", "largest peak MB", "AMI"],
         [
-            [f"{n:,}", f"{seconds:.0f}", f"{peak / 1e6:.0f}", f"{cpu:.1f}", f"{accuracy:.1f}"]
-            for n, (seconds, peak, cpu, accuracy, _) in zip(sizes, runs, strict=True)
+            [
+                name,
+                *(f"{seconds:.1f}" for seconds in run[:3]),
+                f"{run.peak_bytes / 1e6:.0f}",
+                f"{100 * adjusted_mutual_info_score(classes, run.labels):.1f}",
+            ]
+            for name, run in runs.items()
         ],
     )
-    small, large = runs
+    alone, both, *earlier = runs.values()
     return [
-        meets("ACC", large[3], least=97),
-        meets("time over the smaller run's", large[0] / small[0], most=1.2 * many / few),
-        meets("driver's bytes per added sample", (large[1] - small[1]) / (many - few), most=10),
+        meets("two workers over one", alone.seconds / both.seconds, least=1.7),
+        # The interpreter and its libraries take 0.25 GB beside the budget.
+        meets("the largest process's GB", both.peak_bytes / 1e9, most=1.25),
+        *(
+            meets(
+                "CPU time over the earlier version's", both.cpu_seconds / run.cpu_seconds, most=0.3
+            )
+            for run in earlier
+        ),
+    ]
+
+
+def narrow(scratch, asked, method):
+    """The planted clusters at two sizes, whose difference gives the cost of an added sample."""
+    options = ["-k", 10, "--method", method, *(f"--set={setting}" for setting in asked.set)]
+    warming = planted_lake(scratch / "small", 6000)[0]
+    cluster(scratch, warming, *options, "--set=max_fit_rows=5500")  # compiles the kernels
+    few, many = sizes = [int(float(size)) for size in asked.sizes.split(",")]
+    runs = []
+    rows = []
+    for n in sizes:
+        inputs, classes = planted_lake(scratch / "lake", n)
+        run = cluster(scratch, inputs, *options)
+        shutil.rmtree(scratch / "lake")
+        accuracy = 100 * score(classes, run.labels, ["acc"])["acc"]
+        runs.append(run)
+        figures = (*run[:3], run.driver_peak_bytes / 1e6, accuracy)
+        rows.append([f"{n:,}", *(f"{figure:.1f}" for figure in figures)])
+    header = ["samples", "seconds", "CPU seconds", "of those, the driver's", "its peak MB", "ACC"]
+    print_table(header, rows)
+    small, large = runs
+    added = {name: getattr(large, name) - getattr(small, name) for name in Run._fields[:-1]}
+    share = added["driver_cpu_seconds"] / added["cpu_seconds"]
+    for name in ("cpu_seconds", "driver_cpu_seconds"):
+        print(f"{name} for a million added samples: {1e6 * added[name] / (many - few):.2f}")
+    return [
+        meets("ACC", accuracy, least=97),
+        meets("time over the smaller run's", large.seconds / small.seconds, most=1.2 * many / few),
+        meets(
+            "driver's bytes per added sample", added["driver_peak_bytes"] / (many - few), most=10
+        ),
+        meets("driver's percent of the CPU time of an added sample", 100 * share, most=1),
     ]
 
 
 if __name__ == "__main__":
-    parts = {"convert": convert, "workers": workers}
-    parts |= {
-        m: lambda scratch, asked, m=m: end_to_end(scratch, asked, m) for m in ("tcgl", "graph")
-    }
+    parts = {"convert": convert, "workers": workers, "requests": requests, "topics": wide}
+    parts |= {method: partial(narrow, method=method) for method in ("tcgl", "graph")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--sizes", default="1e6,1e7")
+    parser.add_argument("--rows", type=float, default=2e6)
+    parser.add_argument("--earlier", type=Path)
     parser.add_argument("--set", action="append", default=[])
     asked = parser.parse_args()
     verdicts = []
