@@ -48,8 +48,6 @@ def as_view(value: Any, name: str) -> View:
         raise InputError(f"view {name!r} holds {view.dtype} values, not real numbers")
     if 0 in view.shape:
         raise InputError(f"view {name!r} is empty: its shape is {view.shape}")
-    if is_dask(view) and view.dtype == np.float16:
-        return view  # It is stored as it is, and `read_rows` widens it.
     return with_dtype(view, working_dtype(view.dtype))
 
 

@@ -28,6 +28,7 @@ from dmvc.data.views import (
     PIECE_BYTES,
     Matrix,
     View,
+    given_dtype,
     is_dask,
     is_in_memory,
     is_sparse,
@@ -93,7 +94,7 @@ def write_view(
     if is_sparse(view):
         return write_pieces(parent, name, pieces, width, view.dtype, as_sparse=True)
     # A Dask array is computed only once, so its type has to tell.
-    dtype = stored_dtype(view.dtype) if is_dask(view) else narrowest_dtype(view)
+    dtype = stored_dtype(given_dtype(view)) if is_dask(view) else narrowest_dtype(view)
     height = min(chunk_rows(width), n_rows)
     writer = DenseWriter(parent, name, view.shape, height, dtype)
     step = min(_CHUNKS_AT_ONCE * height, n_rows)

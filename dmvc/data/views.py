@@ -85,6 +85,8 @@ View: TypeAlias = Any
 
 #: Bytes that a streaming read or write handles at a time.
 PIECE_BYTES = 4 * 2**20
+#: Starts the name of a Dask array. Any change to its values gives it another name.
+_WIDENED = "dmvc-widened-float16"
 
 
 def least_read_bytes(is_local: bool) -> int:
@@ -145,7 +147,7 @@ def read_rows(view: View, start: int, stop: int) -> Matrix:
     """Return rows ``start:stop`` of a view, dense or sparse as the view is."""
     rows = view[start:stop]
     if is_dask(rows):
-        rows = rows.compute().astype(working_dtype(rows.dtype), copy=False)
+        rows = rows.compute()
     return sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
 
 
@@ -296,7 +298,15 @@ def with_dtype(view: View, dtype: np.dtype) -> View:
     """Return a view whose values have this type."""
     if view.dtype == dtype:
         return view
+    if is_dask(view) and view.dtype == np.float16:
+        name = f"{_WIDENED}-{dtype}-{view.name}"
+        return view.map_blocks(np.asarray, dtype, dtype=dtype, name=name)
     return view.astype(dtype) if is_in_memory(view) or is_dask(view) else _Converted(view, dtype)
+
+
+def given_dtype(array: View) -> np.dtype:
+    """Return the type of a Dask array, or float16 if `with_dtype` has only widened it from that."""
+    return np.dtype(np.float16) if array.name.startswith(_WIDENED) else array.dtype
 
 
 class _Converted(LazyView):

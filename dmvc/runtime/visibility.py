@@ -17,7 +17,7 @@ from dmvc.data.stored import carries_credentials, chunk_rows, open_view, store_a
 from dmvc.data.views import (
     Matrix,
     View,
-    in_memory,
+    given_dtype,
     is_dask,
     is_in_memory,
     read_rows,
@@ -128,7 +128,7 @@ def stage_views(engine: Engine, views: list[View]) -> tuple[list[View], bool]:
     if all(reachable):
         return views, True
     if checkpoints is None:
-        return [in_memory(view) if is_dask(view) else view for view in views], False
+        return [view.compute() if is_dask(view) else view for view in views], False
     checkpoints.clear_attempts("views")
     url = checkpoints.state_url
     path = f"views@{checkpoints.owner}"
@@ -154,7 +154,7 @@ def _store_on_workers(executor: DaskExecutor, group: Any, url: str, name: str, v
     import dask
 
     height = chunk_rows(view.shape[1])
-    writer = DenseWriter(group, name, view.shape, height, stored_dtype(view.dtype))
+    writer = DenseWriter(group, name, view.shape, height, stored_dtype(given_dtype(view)))
     # A task writes whole chunks, since zarr has no locks.
     step = max(view.chunksize[0] // height, 1) * height
     blocks = view.rechunk((step, -1)).to_delayed().ravel()
