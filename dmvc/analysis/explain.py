@@ -192,6 +192,7 @@ def explain_fit(
     del subset  # before the refits need its memory
     if sheet is not None and sheet.ids is not None:
         for table in (found.exemplars, found.points):
+            assert table is not None
             table["id"] = descriptions.texts_at(sheet.ids, table["row"], _SHOWN_CHARACTERS)
 
     count = refits.usual_resamples(data.n_samples) if n_resamples == "auto" else int(n_resamples)
