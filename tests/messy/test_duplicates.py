@@ -40,7 +40,7 @@ def test_groups_of_near_copies_take_no_cluster_and_are_reported(model):
 
 
 def test_rows_beyond_the_drivers_sample_are_searched_too(monkeypatch):
-    monkeypatch.setattr("dmvc.preprocessing.sizing._SUBSAMPLE_ROWS", 100)
+    monkeypatch.setattr("dmvc.preprocessing.sizing.SUBSAMPLE_ROWS", 100)
     views, source = with_copies(600, [5, 30, 50])
     model = dmvc.TCGL(4, n_anchors=30, max_iter=0).fit(list(views))
     assert adjusted_rand_score(source, groups_of(model.duplicate_of_)) == 1
@@ -92,7 +92,7 @@ def test_noisy_copies_of_mostly_empty_rows_are_found_and_leave_the_kind_alone():
 
 
 def test_workers_find_the_same_duplicates_and_scores(dask_address, monkeypatch):
-    monkeypatch.setattr("dmvc.preprocessing.sizing._SUBSAMPLE_ROWS", 100)
+    monkeypatch.setattr("dmvc.preprocessing.sizing.SUBSAMPLE_ROWS", 100)
     views = list(with_copies(300, [5, 20])[0])
     here, there = (
         dmvc.TCGL(4, n_anchors=30, max_iter=0, executor=executor).fit(views)

@@ -98,7 +98,7 @@ def test_a_graph_in_obsp_is_a_view(key, tmp_path):
 
 
 def test_a_graph_is_read_whole_beyond_the_drivers_sample(monkeypatch):
-    monkeypatch.setattr("dmvc.preprocessing.sizing._SUBSAMPLE_ROWS", 50)
+    monkeypatch.setattr("dmvc.preprocessing.sizing.SUBSAMPLE_ROWS", 50)
     y = np.arange(2000) % 4
     rows = np.arange(2000).repeat(6)
     columns = 4 * np.random.default_rng(0).integers(500, size=len(rows)) + y[rows]
