@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
 import dmvc
 from dmvc.data.chunks import RowChunks
@@ -105,3 +106,30 @@ def test_ten_times_the_blocks_are_sorted_in_far_fewer_than_100_times_the_reads(m
         counts.append(len(reads))
     # The larger sort has one level more. Without levels it would take 4,500 reads.
     assert counts[1] <= min(22 * counts[0], 3000)
+
+
+@pytest.mark.slow
+def test_a_graph_that_is_sorted_in_levels_and_interrupted_there_gives_the_same_result(monkeypatch):
+    monkeypatch.setattr("dmvc.graph.sample_graph._SHARD_ROWS", (64, 64))
+    views = planted_lake(900).views
+    model = dmvc.GraphClustering(3, search="index", n_threads=1, executor="local")
+    expected = clone(model).fit(views)
+    monkeypatch.setattr("dmvc.runtime.exchange._PIECES", (3, 3))
+    monkeypatch.setattr("dmvc.runtime.planning._BLOCK_BYTES", 2**18)
+    levels = []
+
+    def dying(stage, done, total):
+        if stage == "exchanging rows" and done == total:
+            levels.append(None)
+            if len(levels) in (2, 5):
+                raise KeyboardInterrupt
+
+    model.set_params(store="store", resume=True)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(views, progress=dying)
+    model.fit(views, progress=dying)
+    assert len(levels) == 6  # Each sort has two before its last, and two were run again.
+    assert_array_equal(model.labels_, expected.labels_)
+    assert_array_equal(model.affinity_.indices, expected.affinity_.indices)
+    assert model.confidence_ == pytest.approx(expected.confidence_, abs=1e-4)
