@@ -89,13 +89,13 @@ def observed_rows(
     if rows.dtype.kind != "f" or np.isfinite(values).all():
         return wanted
     infinite = _cells(rows, np.isinf)
-    unusable = wanted & (infinite.sum(axis=1) > 0)
+    unusable = wanted & (_count(infinite) > 0)
     if unusable.any():
         row = unusable.argmax()
         column = infinite[[row]].nonzero()[1][0]
         column = column if features is None else repr(features[column])
         raise InputError(f"view {name!r} has an infinite value at row {ids[row]}, column {column}")
-    blank = _cells(rows, np.isnan).sum(axis=1) == rows.shape[1]
+    blank = _count(_cells(rows, np.isnan)) == rows.shape[1]
     if declared is not None and (declared & blank).any():
         row = (declared & blank).argmax()
         raise InputError(
@@ -113,6 +113,11 @@ def _cells(rows: Matrix, test: np.ufunc) -> Matrix:
     if is_sparse(rows):
         return sparse.csr_array((test(rows.data), rows.indices, rows.indptr), shape=rows.shape)
     return test(rows)
+
+
+def _count(cells: Matrix) -> np.ndarray:
+    # Adding bytes is several times as quick as adding truth values.
+    return cells.sum(axis=1) if is_sparse(cells) else cells.view(np.uint8).sum(axis=1, dtype="u4")
 
 
 def _as_numbers(value: Any, name: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -130,6 +131,16 @@ def _row_moments(
 
 
 _SEEDS_AT_ONCE = 128
+#: So many anchors show an anchor's mean distance to within 3% of its deviation.
+_MOMENT_ROWS = 1024
+#: From this width on, rows are rounded to so many steps. Their float32 products are then exact,
+#: twice as quick, and within 0.0003 of the cosine. In few columns near rows differ by less.
+_WIDE = 200
+_STEPS = 4000
+
+
+def _whole(rows: Matrix) -> np.ndarray:
+    return np.rint(to_dense(rows) * _STEPS).astype(np.float32)
 
 
 @stored_as("features_t present hashes rows is_completed")
@@ -162,6 +173,30 @@ class Anchors:
         """Views x m, 1 where an anchor has a view or an estimate of it."""
         return np.ones_like(self.present) if self.is_completed else self.present
 
+    @cached_property
+    def _rounded(self) -> list[np.ndarray | None]:
+        """Per wide dense view, `features_t` in whole numbers."""
+        is_wide = [not sparse.issparse(x) and x.shape[0] >= _WIDE for x in self.features_t]
+        return [
+            _whole(x) if wide else None for x, wide in zip(self.features_t, is_wide, strict=True)
+        ]
+
+    def cosines(self, rows: Matrix, v: int) -> np.ndarray:
+        """Return the cosines of unit rows with all anchors in one view, the same in any block."""
+        rounded = self._rounded[v]
+        if rounded is None:
+            return cosines(rows, self.features_t[v])
+        return (_whole(rows) @ rounded) * np.float32(_STEPS**-2)
+
+    def first_of(self, v: int, count: int) -> tuple["Anchors", np.ndarray]:
+        """Return up to the first `count` that have view v, in it alone, and each anchor's place."""
+        index = np.flatnonzero(self.present[v])[:count]
+        places = np.full(len(self), -1, np.int32)
+        places[index] = np.arange(len(index))
+        features_t = [transposed(self.view_rows(v, index))]
+        present = np.ones((1, len(index)), np.float32)
+        return Anchors(features_t, present, self.hashes[index], self.rows[index]), places
+
     def view_rows(self, v: int, index: np.ndarray) -> Matrix:
         """Return some anchors as prepared rows of one view."""
         rows = self.features_t[v][:, index].T
@@ -192,10 +227,11 @@ def anchor_moments(anchors: Anchors, index: np.ndarray, wanted: np.ndarray) -> n
     moments = np.zeros((len(wanted), 2, len(index)), np.float32)
     for v, asks in enumerate(wanted):
         asking = np.flatnonzero(asks)
+        some, own = anchors.first_of(v, _MOMENT_ROWS)
         for start in range(0, len(asking), TILE_ROWS):
             places = asking[start : start + TILE_ROWS]
             rows = anchors.view_rows(v, index[places])
-            moments[v][:, places] = _distances(anchors, v, rows, index[places])[1]
+            moments[v][:, places] = _distances(some, 0, rows, own[index[places]])[1]
     return moments
 
 
@@ -220,7 +256,7 @@ def similarities(
 def _distances(
     anchors: Anchors, v: int, rows: Matrix, own: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    distance = log_distances(cosines(rows, anchors.features_t[v]))
+    distance = log_distances(anchors.cosines(rows, v))
     moments = row_moments(distance, anchors.present[v], own)
     # A short estimate's distances vary little, and dividing by their deviation would undo that.
     moments[1] *= row_lengths(rows).astype(np.float32)

@@ -259,6 +259,14 @@ class Space:
         points[:, len(self.scales) :] = self.coder.statistics(codes)[0].T > 0
         return points
 
+    def measured_points(self, views: list[Matrix], mask: np.ndarray) -> np.ndarray:
+        """Return the `points` of projected unit rows, with no estimates and at little cost."""
+        points = np.empty((len(mask), len(self.scales) + mask.shape[1]), np.float32)
+        for view, columns in zip(views, self.coder.columns, strict=True):
+            points[:, columns] = to_dense(view) * (SCALE * self.scales[columns])
+        points[:, len(self.scales) :] = mask
+        return np.rint(points, out=points)
+
     def targets(self, centroids: np.ndarray) -> np.ndarray:
         """Return rows whose product with a point is the larger, the nearer their centroid is."""
         values = centroids.astype(np.float32)

@@ -98,7 +98,7 @@ class Linking:
     ) -> SampleGraph:
         """Link the samples through an index. `read` gives the source of some, prepared."""
         rule = LinkRule(self.k, self.wide, self.fusion, preprocessing.view_weights)
-        n_lists = cell_count(self.n, self.most_clusters)
+        n_lists = cell_count(self.n, self.n_clusters or self.most_clusters // 2)
         priority = seeded_priority(hashes, seed)
         return Indexing(engine, read, priority, coder, rule, n_lists, seed).graph()
 

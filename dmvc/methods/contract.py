@@ -1,7 +1,7 @@
 """What a fit asks of a method, and what the method hands back."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -25,6 +25,13 @@ class Model(Protocol):
 
     def label(self, samples: PreparedViews) -> Labelling:
         """Label each sample by itself. Every one has at least one view."""
+
+
+def label_only(model: Model, samples: PreparedViews, names: Collection[str]) -> Labelling:
+    """Label samples, by the model's own ``label_only`` if it can spare the arrays not named."""
+    if hasattr(model, "label_only"):
+        return model.label_only(samples, names)
+    return model.label(samples)
 
 
 class StoredRows(NamedTuple):

@@ -74,7 +74,7 @@ def warn_about_rows(sample: FitSample) -> None:
         )
     if shape.n < sample.n_distinct:
         _warn(
-            f"the solver works on a random {shape.n} of {sample.n_distinct} samples "
+            f"the solver works on {shape.n} of {sample.n_distinct} samples "
             "(max_fit_rows), and the rest are labelled by predict"
         )
 

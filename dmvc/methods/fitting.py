@@ -15,7 +15,7 @@ from dmvc.data.views import spread_rows
 from dmvc.graph.sample import FitSample, draw_fit_sample
 from dmvc.io.id_hashes import hash_ids
 from dmvc.methods import choosing, diagnostics, matching
-from dmvc.methods.contract import Method, Solution
+from dmvc.methods.contract import Method, Solution, label_only
 from dmvc.methods.labelling import (
     LARGE_FIELDS,
     LEAF_FIELDS,
@@ -28,6 +28,7 @@ from dmvc.methods.labelling import (
     label_input,
 )
 from dmvc.methods.novelty import Reference, member_rows
+from dmvc.methods.odd_rows import with_odd_rows
 from dmvc.methods.predicting import Predictor, computed_bytes
 from dmvc.parameters import choice
 from dmvc.partition.cutting import Clusters
@@ -124,6 +125,7 @@ def fit(method: Method, job: Job) -> Fit:
     sampling, candidates = _choose_n_clusters(method, job, scan)
     sample = draw_fit_sample(engine, scan, sampling)
     replan(engine, job.resources, method.needs(sample.shape))
+    scan, sample = with_odd_rows(blocks, scan, sample, sampling.most_odd_rows)
     diagnostics.warn_about_parameters(method, sample.shape)
     diagnostics.warn_about_rows(sample)
 
@@ -281,7 +283,7 @@ def _reference(sample: FitSample, solution: Solution) -> Reference:
     members = sample.anchors.as_samples(index, sample.preprocessing)
     for start in range(0, len(index), step):
         some = members[start : start + step]
-        labels.append(checked_arrays(solution.model.label(some), len(some))["labels"])
+        labels.append(checked_arrays(label_only(solution.model, some, ()), len(some))["labels"])
     return Reference.of(members, np.concatenate(labels))
 
 

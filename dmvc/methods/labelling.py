@@ -16,7 +16,7 @@ from dmvc.data.limits import is_huge
 from dmvc.data.views import Matrix, spread_rows, stack_rows
 from dmvc.errors import InputError
 from dmvc.methods import diagnostics
-from dmvc.methods.contract import Model, StoredRows
+from dmvc.methods.contract import Model, StoredRows, label_only
 from dmvc.methods.novelty import Reference
 from dmvc.partition.assignment import Labelling
 from dmvc.partition.tree import ClusterTree
@@ -261,7 +261,8 @@ def _label_block(
         is_new = np.isin(some, new)
         if labeller.fields and is_new.any():
             samples = samples if is_new.all() else samples[np.flatnonzero(is_new)]
-            parts.append(_kept_arrays(labeller, labeller.model.label(samples), len(samples)))
+            found_labels = label_only(labeller.model, samples, labeller.fields)
+            parts.append(_kept_arrays(labeller, found_labels, len(samples)))
 
     arrays = _in_row_order(labeller.fields, parts, np.concatenate([solved, new]), has_view)
     arrays |= _in_row_order(labeller.scores, scores, rows, has_view)

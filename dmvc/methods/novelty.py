@@ -329,9 +329,9 @@ def _mismatch(found: Nearest, view_weights: np.ndarray) -> np.ndarray:
 
 
 def _lengths(samples: PreparedViews) -> np.ndarray:
-    """Return views x rows: how long z-scores were, up to a factor, from their constant column."""
+    """Return views x rows: how long z-scores or coordinates were, by their constant column."""
     lengths = samples.mask.T.astype(float)
     for v, preparation in enumerate(samples.preprocessing.preparations):
-        if preparation.kind in CENTRED:
+        if preparation.kind in CENTRED or preparation.projection:
             lengths[v] /= np.maximum(samples.views[v][:, -1], 1e-6)
     return lengths

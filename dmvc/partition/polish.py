@@ -39,7 +39,7 @@ _NOISY_CUT = (0.2, 0.3)
 _LEAK_FACTOR = 1.5
 _LEAK_MARGIN = 0.02
 #: With fewer of all links between clusters than this, there is nothing to mend.
-_CLEAN = 0.005
+_CLEAN = 0.015
 
 
 @dataclass(frozen=True)

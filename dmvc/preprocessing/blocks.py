@@ -40,9 +40,10 @@ class Block:
     empty_cells: np.ndarray
 
     def take(self, rows: np.ndarray, used: list[int]) -> RawRows:
-        """Return some of the block's rows, in the views that are in use."""
+        """Return some ascending rows of the block, in the views that are in use."""
         cells = np.ix_(rows, np.array(used))
-        views = [self.views[v][rows] for v in used]
+        is_run = len(rows) > 0 and rows[-1] - rows[0] == len(rows) - 1
+        views = [self.views[v][slice(rows[0], rows[-1] + 1) if is_run else rows] for v in used]
         hashes = row_hashes(self.view_hashes[cells], self.batch[rows])
         return RawRows(views, self.mask[cells], self.batch[rows], hashes)
 
@@ -121,12 +122,18 @@ def _checked_block(
     for given, v in enumerate(places):
         wanted = None if declared is None else declared[:, given]
         mask[:, v] = observed_rows(views[v], wanted, names[v], ids)
-        observed = views[v][mask[:, v]]
+        observed = _rows_where(views[v], mask[:, v])
         hashes[mask[:, v], v] = hash_rows(observed, v)
-        empty_cells[v] = np.isnan(observed.data if is_sparse(observed) else observed).sum()
+        empty_cells[v] = np.count_nonzero(
+            np.isnan(observed.data if is_sparse(observed) else observed)
+        )
     if batch is None:
         batch = np.full(len(rows), -1, np.int32)
     return Block(rows.start, views, mask, hashes, batch, empty_cells)
+
+
+def _rows_where(rows: Matrix, chosen: np.ndarray) -> Matrix:
+    return rows if chosen.all() else rows[chosen]
 
 
 class _AbsentView:

@@ -3,7 +3,13 @@
 import numpy as np
 from scipy import sparse
 
+from dmvc.compiled import kernel
+
 _CELLS_AT_ONCE = 2**15
+_FACTORS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))
+_WITHOUT_SIGN = np.uint64(2**63 - 1)
+_INFINITY = np.float64(np.inf).view(np.uint64)
+_NAN = np.float64(np.nan).view(np.uint64)
 
 
 def hash_rows(rows: np.ndarray | sparse.csr_array, salt: int) -> np.ndarray:
@@ -15,7 +21,8 @@ def hash_rows(rows: np.ndarray | sparse.csr_array, salt: int) -> np.ndarray:
         step = max(_CELLS_AT_ONCE // max(rows.shape[1], 1), 1)
         for start in range(0, len(rows), step):
             span = slice(start, start + step)
-            sums[span] += _hash_cells(rows[span], column_keys).sum(axis=1)
+            bits = np.ascontiguousarray(rows[span], np.float64).view(np.uint64)
+            _add_cells(bits, column_keys, sums[span])
         return _mix(sums)
     running = np.zeros(rows.nnz + 1, np.uint64)
     for start in range(0, rows.nnz, _CELLS_AT_ONCE):
@@ -42,6 +49,20 @@ def place_of(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.where(known[nearest] == hashes, nearest, -1).astype(np.int32)
 
 
+@kernel
+def _add_cells(bits: np.ndarray, column_keys: np.ndarray, sums: np.ndarray) -> None:
+    """Add `_hash_cells` of each row of float64 values, given as their bits, in one sweep."""
+    for i in range(len(bits)):
+        total = np.uint64(0)
+        for j in range(len(column_keys)):
+            size = bits[i, j] & _WITHOUT_SIGN
+            x = (_NAN if size > _INFINITY else bits[i, j]) ^ column_keys[j]
+            x = (x ^ (x >> np.uint64(30))) * _FACTORS[0]
+            x = (x ^ (x >> np.uint64(27))) * _FACTORS[1]
+            total += x ^ (x >> np.uint64(31)) if size else np.uint64(0)
+        sums[i] += total
+
+
 def _hash_cells(values: np.ndarray, column_keys: np.ndarray) -> np.ndarray:
     values = values.astype(np.float64)
     values[np.isnan(values)] = np.nan  # one of its many bit patterns
@@ -50,8 +71,8 @@ def _hash_cells(values: np.ndarray, column_keys: np.ndarray) -> np.ndarray:
 
 def _mix(x: np.ndarray) -> np.ndarray:
     """Apply the SplitMix64 finaliser, in place."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+    for shift, factor in zip((30, 27), _FACTORS, strict=True):
         x ^= x >> np.uint64(shift)
-        x *= np.uint64(factor)
+        x *= factor
     x ^= x >> np.uint64(31)
     return x

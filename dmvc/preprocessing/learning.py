@@ -37,6 +37,7 @@ from dmvc.preprocessing.kinds import (
 )
 from dmvc.preprocessing.pairwise import learn_coordinates, pairwise_normalisation
 from dmvc.preprocessing.preparation import Features, Preparation
+from dmvc.preprocessing.projection import learn_projection
 from dmvc.preprocessing.reduction import (
     N_COMPONENTS,
     PROBED_ROWS,
@@ -173,8 +174,15 @@ def _as_categories(
 def _as_embedding(
     learned: Preparation, values: np.ndarray, batch: np.ndarray, n_batches: int
 ) -> Preparation:
-    """Leave unit vectors as they are, but for their batches' offsets, and centre all others."""
+    """Leave unit vectors as they are, but for their batches' offsets, and centre all others.
+
+    Wide ones are projected first.
+    """
     is_unit = learned.kind == "embedding" and are_unit(values)
+    projection = learn_projection(values) if learned.kind == "embedding" else None
+    if projection:
+        learned = replace(learned, projection=projection)
+        values = projection(values, learned.fill[learned.selected])
     if is_unit and not n_batches:
         return learned
     found = _standardisation(values, batch, n_batches, clip=False)

@@ -27,6 +27,7 @@ from dmvc.preprocessing.kinds import (
     CENTRED,
 )
 from dmvc.preprocessing.mapping import NewBatches
+from dmvc.preprocessing.projection import Projection
 from dmvc.preprocessing.reduction import (
     Reduction,
 )
@@ -34,6 +35,8 @@ from dmvc.runtime.serialization import stored_as
 
 #: An extra column of this value keeps distances meaningful in narrow views once rows are scaled.
 _CONSTANT = dict.fromkeys(CENTRED, 3.0) | {"binary": 1.0, "categories": 1.0}
+#: Too small to change a cosine, this one keeps how much of an embedding its projection holds.
+_LENGTH_MARK = 0.01
 
 
 def _nothing() -> np.ndarray:
@@ -42,7 +45,7 @@ def _nothing() -> np.ndarray:
 
 @stored_as(
     "kind varying fill selected keeps_sparse depth low high centres factors nuisance flattening "
-    "reduction correction unit placeholders questions new_batches"
+    "reduction correction unit placeholders questions new_batches projection"
 )
 @dataclass(frozen=True)
 class Preparation:
@@ -79,6 +82,13 @@ class Preparation:
     questions: Questions | None = None
     #: Only while a query with new batches is prepared.
     new_batches: NewBatches | None = None
+    #: Of a wide embedding. Its coordinates replace the columns, and the arrays above cover those.
+    projection: Projection | None = None
+
+    @property
+    def constant(self) -> float:
+        """The value of the last column before rows are scaled, or 0 if there is no such column."""
+        return _LENGTH_MARK if self.projection else _CONSTANT.get(self.kind, 0) * self.flattening
 
     def apply(self, rows: View, batch: np.ndarray, evidence: np.ndarray | None = None) -> Matrix:
         """Return observed rows as float64 unit vectors. `batch` is -1 where unknown.
@@ -100,8 +110,8 @@ class Preparation:
                 self.correction.apply(values, batch)
         elif len(self.factors):
             values.data *= self.factors[values.indices]
-        if self.kind in _CONSTANT:
-            constant = np.full((values.shape[0], 1), _CONSTANT[self.kind] * self.flattening)
+        if self.constant:
+            constant = np.full((values.shape[0], 1), self.constant)
             if self.keeps_sparse:
                 values = sparse.hstack([values, sparse.csr_array(constant)], format="csr")
             else:
@@ -116,9 +126,9 @@ class Preparation:
         B = self.nuisance
         if len(B):
             prepared = prepared + prepared @ B.T @ np.linalg.solve(np.eye(len(B)) - B @ B.T, B)
-        if self.kind not in _CONSTANT:
+        if not self.constant:
             return prepared
-        return _CONSTANT[self.kind] * self.flattening * prepared[:, :-1] / prepared[:, -1:]
+        return self.constant * prepared[:, :-1] / prepared[:, -1:]
 
     def for_duplicates(self, rows: View) -> "Preparation":
         """Return the preparation with z-scores of these rows that do not magnify slight noise.
@@ -140,6 +150,8 @@ class Preparation:
         """Return prepared rows with one column per selected feature."""
         if self.reduction:
             return self.reduction.restore(prepared[:, :-1])
+        if self.projection:
+            return self.projection.restore(prepared[:, :-1])
         if self.kind == "bits":
             return prepared.reshape(len(prepared), len(self.selected), 8).mean(axis=2)
         return prepared[:, : len(self.selected)]
@@ -157,6 +169,9 @@ class Preparation:
         if self.reduction:
             features = Features(self.varying, self.fill, self.reduction.normalisation)
             return self.reduction.project(features(rows))
+        if self.projection:
+            values = to_dense(columns_at(rows, self.varying[self.selected]))
+            return self.projection(values, self.fill[self.selected])
         if self.kind == "counts":
             values = with_fill(columns_at(rows, self.varying), self.fill)
             total = abs(values).sum(axis=1)

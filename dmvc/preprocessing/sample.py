@@ -223,14 +223,21 @@ def _find_duplicates(
     sketches = [sign_sketch(learned.apply(raw).views)]
     rest = np.sort(drawn.ranking[n_read : drawn.shape.n])
     if len(rest):
-        reads = {"raw": scan.source(rest)}
-        sums = engine.run("finding duplicates", _sketch, learned, range(len(rest)), reads)
-        sketches += sums.pop("sketches")
+        sketches.append(sketch_rows(engine, scan, learned, rest))
     rows = np.concatenate([drawn.ranking[:n_read], rest])
     stand_in = near_duplicates(np.concatenate(sketches))
     duplicates = scan.hashes(rows[stand_in >= 0])
     order = np.argsort(duplicates)
     return duplicates[order], scan.hashes(rows[stand_in[stand_in >= 0]])[order]
+
+
+def sketch_rows(
+    engine: Engine, scan: InputScan, learned: Preprocessing, rows: np.ndarray
+) -> np.ndarray:
+    """Return the `sign_sketch` of some ascending rows of a scan."""
+    reads = {"raw": scan.source(rows)}
+    sums = engine.run("finding duplicates", _sketch, learned, range(len(rows)), reads)
+    return np.concatenate(sums["sketches"])
 
 
 def _sketch(learned: Preprocessing, raw: RawRows) -> tuple[dict, PartialSums]:

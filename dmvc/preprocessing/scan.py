@@ -7,6 +7,7 @@ would draw from the whole input, so the result does not depend on which of the t
 
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -45,6 +46,50 @@ class Repeats(NamedTuple):
 
 
 @dataclass(frozen=True)
+class ScannedRows:
+    """What a scan keeps of some input rows; see `InputScan`."""
+
+    priority: np.ndarray
+    row: np.ndarray
+    mask: np.ndarray
+    view_hashes: np.ndarray
+    batch: np.ndarray
+    counts: np.ndarray
+
+    def take(self, at: np.ndarray) -> "ScannedRows":
+        """Return some of them."""
+        return ScannedRows(*(each[at] for each in vars(self).values()))
+
+    @classmethod
+    def stack(cls, parts: list["ScannedRows"]) -> "ScannedRows":
+        """Join several."""
+        return cls(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+
+    @classmethod
+    def of(cls, block: Block, priority: np.ndarray) -> "ScannedRows":
+        """Return all rows of a block."""
+        numbers = block.start + np.arange(len(priority))
+        once = np.ones(len(priority), np.int32)
+        return cls(priority, numbers, block.mask, block.view_hashes, block.batch, once)
+
+    def lowest(self, keep: BottomK | None, limit: np.uint64 = _HIGHEST_PRIORITY) -> "ScannedRows":
+        """Return the rows of lowest priority up to a limit, and the lowest few of each view."""
+        if keep is None:
+            return self
+        order = np.lexsort((self.row, self.priority))
+        order = order[self.mask[order].any(axis=1)]
+        counts = self.counts[order]
+        if keep.distinct:
+            firsts = np.unique(self.priority[order], return_index=True)[1]
+            order = order[firsts]
+            counts = np.add.reduceat(counts, firsts, dtype=np.int32)
+        kept = (np.arange(len(order)) < keep.k) & (self.priority[order] <= limit)
+        for present in self.mask.T:
+            kept[np.flatnonzero(present[order])[:ROWS_OF_EVERY_VIEW]] = True
+        return replace(self.take(order[kept]), counts=counts[kept])
+
+
+@dataclass(frozen=True)
 class InputScan:
     """The input's views, and the few bytes per row that the driver keeps about them."""
 
@@ -71,6 +116,22 @@ class InputScan:
     def input_rows(self, rows: np.ndarray) -> np.ndarray:
         """Return the rows of the input that some rows of the scan are."""
         return rows if self.origin is None else self.origin[rows]
+
+    def rows_of(self, input_rows: np.ndarray) -> np.ndarray:
+        """Return the rows of the scan that some of its input rows are."""
+        return input_rows if self.origin is None else np.searchsorted(self.origin, input_rows)
+
+    def including(self, more: ScannedRows) -> "InputScan":
+        """Return the scan with some more rows of the input, if it lacks them."""
+        if self.origin is None:
+            return self
+        origin, places = np.unique(np.concatenate([self.origin, more.row]), return_index=True)
+        facts = {
+            name: np.concatenate([getattr(self, name), getattr(more, name)])[places]
+            for name in ("mask", "view_hashes", "batch", "counts")
+        }
+        n_left_out = self.n_left_out - (len(origin) - len(self.origin))
+        return replace(self, origin=origin, n_left_out=n_left_out, **facts)
 
     def only(self, used: list[int]) -> "InputScan":
         """Return the scan of some of the views."""
@@ -162,6 +223,24 @@ def scan_input(engine: Engine, blocks: InputBlocks, keep: BottomK | None = None)
     )
 
 
+def lowest_rows(
+    engine: Engine, blocks: InputBlocks, stage: str, priority: Callable[[Block], np.ndarray], k: int
+) -> ScannedRows:
+    """Return, ascending, up to k input rows of distinct and lowest priority, never the highest."""
+    engine = blocks.with_large_blocks(engine)
+    shared = (priority, BottomK(k, 0, distinct=True))
+    sums = engine.run(stage, _lowest, shared, range(blocks.n_rows), {"block": blocks.source})
+    kept = sums["kept"].rows()
+    return kept.take(np.argsort(kept.row[:k]))
+
+
+def _lowest(shared: tuple[Callable, BottomK], block: Block) -> tuple[dict, PartialSums]:
+    priority, keep = shared
+    rows = ScannedRows.of(block, priority(block))
+    wanted = rows.take(np.flatnonzero(rows.priority < _HIGHEST_PRIORITY))
+    return {}, {"kept": _KeptRows(keep, [wanted])}
+
+
 def _priority_limits(keep: BottomK | None, n_rows: int) -> list[np.uint64]:
     """Return the highest priority that a task sends to the driver, in each try.
 
@@ -173,40 +252,12 @@ def _priority_limits(keep: BottomK | None, n_rows: int) -> list[np.uint64]:
     return [np.uint64(share * 2**64), _HIGHEST_PRIORITY]
 
 
-class _Rows(NamedTuple):
-    priority: np.ndarray
-    row: np.ndarray
-    mask: np.ndarray
-    view_hashes: np.ndarray
-    batch: np.ndarray
-    counts: np.ndarray
-
-    def take(self, at: np.ndarray) -> "_Rows":
-        return _Rows(*(each[at] for each in self))
-
-    def lowest(self, keep: BottomK | None, limit: np.uint64 = _HIGHEST_PRIORITY) -> "_Rows":
-        """Return the rows of lowest priority up to a limit, and the lowest few of each view."""
-        if keep is None:
-            return self
-        order = np.lexsort((self.row, self.priority))
-        order = order[self.mask[order].any(axis=1)]
-        counts = self.counts[order]
-        if keep.distinct:
-            firsts = np.unique(self.priority[order], return_index=True)[1]
-            order = order[firsts]
-            counts = np.add.reduceat(counts, firsts, dtype=np.int32)
-        kept = (np.arange(len(order)) < keep.k) & (self.priority[order] <= limit)
-        for present in self.mask.T:
-            kept[np.flatnonzero(present[order])[:ROWS_OF_EVERY_VIEW]] = True
-        return self.take(order[kept])._replace(counts=counts[kept])
-
-
 @dataclass(frozen=True)
 class _KeptRows:
     """A partial sum of rows. A bottom-k sample stays small, however many of them meet."""
 
     keep: BottomK | None
-    parts: list[_Rows]
+    parts: list[ScannedRows]
 
     def __add__(self, other: "_KeptRows") -> "_KeptRows":
         both = _KeptRows(self.keep, self.parts + other.parts)
@@ -215,18 +266,15 @@ class _KeptRows:
             return _KeptRows(self.keep, [both.rows()])
         return both
 
-    def rows(self) -> _Rows:
-        joined = _Rows(*map(np.concatenate, zip(*self.parts, strict=True)))
-        return joined.lowest(self.keep)
+    def rows(self) -> ScannedRows:
+        return ScannedRows.stack(self.parts).lowest(self.keep)
 
 
 def _scan(shared: tuple[BottomK | None, np.uint64], block: Block) -> tuple[dict, PartialSums]:
     keep, limit = shared
     hashes = row_hashes(block.view_hashes, block.batch)
-    numbers = block.start + np.arange(len(hashes))
-    priority = seeded_priority(hashes, keep.seed if keep else 0)
-    once = np.ones(len(hashes), np.int32)
-    rows = _Rows(priority, numbers, block.mask, block.view_hashes, block.batch, once)
+    rows = ScannedRows.of(block, seeded_priority(hashes, keep.seed if keep else 0))
+    numbers = rows.row
     with_place = hashes ^ seeded_priority(numbers.astype(np.uint64), 0)
     has_view = block.mask.any(axis=1)
     # Each block names its most repeated row. One that is common overall leads in most blocks.

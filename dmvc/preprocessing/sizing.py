@@ -44,6 +44,8 @@ class Sampling:
     all_up_to: int = 3000
     min_anchor_views: int = 1
     max_fit_rows: int | None = None
+    #: Of the rows past that, so many that are unlike the fitted ones may be fitted too.
+    most_odd_rows: int = 0
     #: Whether to clip outlying cells, and fit repeated rows once.
     safeguards: bool = True
     #: Whether to learn each view's weight, and its metric, before any graph is built.

@@ -25,6 +25,9 @@ from dmvc.preprocessing.sizing import (
 )
 from dmvc.runtime.planning import Needs
 
+#: A subset grows by at most one row in so many, for the rows that it covers worst.
+_ROWS_PER_ODD_ROW = 40
+
 
 @dataclass(eq=False, repr=False)
 class GraphClustering(MultiViewClustering):
@@ -53,8 +56,8 @@ class GraphClustering(MultiViewClustering):
         takes it for single cells, whose types are so: if a view is prepared as "rna", "adt" or
         "atac", or has components under such a name. It is not used for more than 200 clusters.
     max_fit_rows : int, "auto" or None
-        Past this many samples a random subset is partitioned, and the others are labelled as
-        new samples are, by their neighbours among about 65,000 of it.
+        Past this many samples a random subset is partitioned, with up to 2.5% more samples that
+        are least like it, such as rare groups. The others are labelled as new samples are.
         "auto" is a million, or 100 for each cluster if that is more. None
         partitions them all, with about 200 bytes for each in the driver.
     fusion, weigh_views, learn_metric, preprocess, max_features, safeguards, random_state
@@ -125,8 +128,10 @@ class GraphClustering(MultiViewClustering):
         if self.finds_n_clusters:
             chosen = min(USUAL_CLUSTERS, data.n_samples)
         search = choice("search", self.search, SEARCHES)
+        shared = super().sampling(data, chosen)
         return replace(
-            super().sampling(data, chosen),
+            shared,
+            most_odd_rows=(shared.max_fit_rows or 0) // _ROWS_PER_ODD_ROW,
             n_anchors=None if search == "exact" else INDEX_ANCHORS,
             all_up_to=MOST_EXACT_ROWS if search == "auto" else 0,
             min_anchor_views=1,

@@ -8,15 +8,17 @@ whose sharpness s_v is fitted by maximum likelihood. Sample i of cluster k gives
 proportion to w_v p_v(k | x_iv), with w_v the view's overall weight.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.views import Matrix, membership, scale_rows, to_dense, unit_rows
+from dmvc.data.views import Matrix, membership, scale_rows, spread_rows, to_dense, unit_rows
 from dmvc.graph.index import IndexedSamples
 from dmvc.graph.sample_graph import padded, unpadded
 from dmvc.graph.search import NeighbourSearch
+from dmvc.methods.graph.prototypes import Prototypes
 from dmvc.partition.assignment import Labelling, Links, vote
 from dmvc.preprocessing.prepared import PreparedViews
 from dmvc.runtime.serialization import stored_as
@@ -119,7 +121,7 @@ class FittedLabels:
     hashes: np.ndarray
     labels: np.ndarray
     confidence: np.ndarray
-    #: Their rows in the input. Models of format 2 lack them, and have no tree to place them in.
+    #: Their rows in the input, or -1 for one with no leaf of its own. Models of format 2 lack them.
     rows: np.ndarray | None = None
 
     def find(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -129,7 +131,7 @@ class FittedLabels:
         return known, places[known]
 
 
-@stored_as("exact indexed rows n_input labels embedding fitted means")
+@stored_as("exact indexed rows n_input labels embedding fitted means prototypes")
 @dataclass(frozen=True)
 class GraphModel:
     """Reference samples that vote for a new sample's cluster: all of a small fit, or a part."""
@@ -144,30 +146,67 @@ class GraphModel:
     embedding: np.ndarray
     fitted: FittedLabels
     means: ClusterMeans
+    #: With an index, they spare most samples the search.
+    prototypes: Prototypes | None = None
 
     def label(self, samples: PreparedViews) -> Labelling:
-        """Let each sample's neighbours vote. A fitted sample keeps the result of its fit."""
-        search = self.exact or self.indexed
-        assert search is not None
-        lists, own = search.find_new(samples)
-        m = len(self.rows)
-        S = unpadded(**padded(lists, samples.view_weights, m), width=m)
-        labels, confidence = vote(S, self.labels)
+        """Label samples, and give each its links and its place in the embedding."""
+        return self.label_only(samples, ("affinity", "sample_view_weights"))
+
+    def label_only(self, samples: PreparedViews, names: Collection[str]) -> Labelling:
+        """Return at least the named arrays of `label`, which may be far quicker.
+
+        A fitted sample keeps the result of its fit. Another takes that of a prototype if that is
+        sure, and else its neighbours vote.
+        """
+        n = len(samples)
+        views = samples.views
+        labels = np.full(n, -1, np.int32)
+        confidence = np.zeros(n, np.float32)
+        # The fitted sample whose leaf each takes, if not that of its neighbours.
+        rows = np.full(n, -1)
+        if self.indexed:
+            space = self.indexed.index.cells.space
+            views = space.coder.project(samples).views
+            if self.prototypes:
+                guess = self.prototypes.guess(space.measured_points(views, samples.mask))
+                labels[guess.is_sure] = guess.labels
+                confidence[guess.is_sure] = guess.confidence
+                rows[guess.is_sure] = guess.rows
         known, places = self.fitted.find(samples.hashes)
         labels[known] = self.fitted.labels[places]
         confidence[known] = self.fitted.confidence[places]
-        F = unit_rows(S @ self.embedding)
-        F[own >= 0] = self.embedding[own[own >= 0]]
-        views = samples.views
-        labels = labels.clip(0)
-        if self.indexed:
-            views = self.indexed.index.cells.space.coder.project(samples).views
-        weights = self.means.weights(views, samples.mask, labels, known & (self.indexed is None))
-        S = renumbered(S, self.rows, self.n_input)
-        rows = np.full(len(labels), -1)
         if self.fitted.rows is not None:
             rows[known] = self.fitted.rows[places]
-        return Labelling(labels, confidence, F, S, {"sample_view_weights": weights}, Links(S, rows))
+
+        needs_links = "affinity" in names or "embedding" in names
+        is_open = labels < 0
+        S, own = self._links(samples, is_open | needs_links | ((rows < 0) & ("leaves" in names)))
+        labels[is_open], confidence[is_open] = vote(S[is_open], self.labels)
+        labels = labels.clip(0)
+        more = {}
+        if "sample_view_weights" in names:
+            is_member = known & (self.indexed is None)
+            more["sample_view_weights"] = self.means.weights(views, samples.mask, labels, is_member)
+        links = Links(renumbered(S, self.rows, self.n_input), rows)
+        if not needs_links:
+            return Labelling(labels, confidence, more=more, links=links)
+        F = unit_rows(S @ self.embedding)
+        F[own >= 0] = self.embedding[own[own >= 0]]
+        return Labelling(labels, confidence, F, links.graph, more, links)
+
+    def _links(
+        self, samples: PreparedViews, asks: np.ndarray
+    ) -> tuple[sparse.csr_array, np.ndarray]:
+        """Return the links of those that ask, and the reference sample that each is, or -1."""
+        search = self.exact or self.indexed
+        assert search is not None
+        m = len(self.rows)
+        own = np.full(len(samples), -1)
+        if not asks.any():
+            return sparse.csr_array((len(samples), m), dtype=np.float32), own
+        lists, own[asks] = search.find_new(samples if asks.all() else samples[np.flatnonzero(asks)])
+        return spread_rows(unpadded(**padded(lists, samples.view_weights, m), width=m), asks), own
 
 
 def renumbered(S: sparse.csr_array, rows: np.ndarray, n_input: int) -> sparse.csr_array:

@@ -14,6 +14,7 @@ from dmvc.graph.sample_graph import SampleGraph, unpadded
 from dmvc.graph.search import NeighbourSearch
 from dmvc.methods.contract import StoredRows
 from dmvc.methods.graph.model import ClusterMeans, FittedLabels, GraphModel
+from dmvc.methods.graph.prototypes import Prototypes
 from dmvc.methods.graph.settings import reference_rows
 from dmvc.partition.assignment import Labelling, Links, vote
 from dmvc.partition.tree import ClusterTree
@@ -134,20 +135,31 @@ def finish(
     positions = np.flatnonzero(kept)
     F = parts["F"]
     indexed = None
+    prototypes = None
     if graph.index:
+        mixed = np.argsort(priority[positions], kind="stable")
+        facts = [
+            each[positions[mixed]] for each in (found.tree.leaves, parts["confidence"], inputs)
+        ]
+        space = graph.index.cells.space
+        prototypes = Prototypes.learn(
+            space, parts["codes"][mixed], found.tree, found.labels[positions[mixed]], *facts
+        )
         index, order = graph.index.of_some(positions, parts["codes"])
         positions = positions[order]
         F = F[order]
         indexed = IndexedSamples(index, parts["codes"][order], hashes[positions])
     order = np.argsort(hashes, kind="stable")
+    placed = np.where(found.tree.leaves < 0, -1, inputs)
     fitted = FittedLabels(
-        hashes[order], found.labels[order], parts["confidence"][order], inputs[order]
+        hashes[order], found.labels[order], parts["confidence"][order], placed[order]
     )
     reference = (inputs[positions], sample.shape.n_input, found.labels[positions], F)
     rows = np.searchsorted(sample.rows, parts["rows"]).astype(np.int32)
     if sample.scan.origin is None:  # Those of a bottom-k sample are never read in bulk.
         records, rows = relayed(engine, records, rows)
-    return Finished(GraphModel(search, indexed, *reference, fitted, means), records, rows)
+    model = GraphModel(search, indexed, *reference, fitted, means, prototypes)
+    return Finished(model, records, rows)
 
 
 def stratified_sample(labels: np.ndarray, priority: np.ndarray, count: int) -> np.ndarray:

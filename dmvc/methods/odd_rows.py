@@ -1,0 +1,146 @@
+"""Add to a fit's random subset the rows that it covers worst, so that rare groups are in it whole.
+
+A subset keeps too few samples of a small group to find it, and the fewer the larger the input is.
+But those samples are far from every common kind. So one pass measures each row against some
+exemplars of the common kinds,
+
+    oddness = sum_v w_v (median_v - nearest_v) / spread_v / sqrt(sum_v w_v^2),
+
+where nearest_v is its highest cosine with an exemplar in a view that it has.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dmvc.graph.anchors import Anchors
+from dmvc.graph.sample import FitSample
+from dmvc.preprocessing.blocks import Block, InputBlocks
+from dmvc.preprocessing.duplicates import near_duplicates
+from dmvc.preprocessing.hashing import seeded_priority
+from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
+from dmvc.preprocessing.sample import sketch_rows
+from dmvc.preprocessing.scan import InputScan, ScannedRows, lowest_rows
+
+#: The exemplars are so many random samples, and then, round by round, those that are left oddest.
+_RANDOM_EXEMPLARS = 384
+_ROUNDS = 6
+_EXEMPLARS_PER_ROUND = 64
+#: A row is odd if it is more so than all but this share of the sample.
+_ODD_SHARE = 0.003
+_TILE_ROWS = 256
+_NOT_ODD = np.uint64(2**64 - 1)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Exemplars of the common kinds of sample, and how near others usually are to them."""
+
+    preprocessing: Preprocessing
+    exemplars: Anchors
+    #: Per view, of the highest cosines.
+    medians: np.ndarray
+    spreads: np.ndarray
+    least_oddness: float = 0.0
+
+    @classmethod
+    def of(cls, samples: PreparedViews) -> "Coverage":
+        """Learn from shuffled samples."""
+        is_exemplar = np.zeros(len(samples), bool)
+        added = np.arange(min(_RANDOM_EXEMPLARS, len(samples) // 4))
+        nearest = np.full(samples.mask.shape, -1.0)
+        for _ in range(_ROUNDS + 1):
+            is_exemplar[added] = True
+            nearest = np.maximum(nearest, _nearest(Anchors.of(samples[added], added), samples))
+            mask = samples.mask & ~is_exemplar[:, None]
+            quantiles = [
+                np.quantile(cosine[has], [0.1, 0.5]) if has.any() else [-2, 0]
+                for cosine, has in zip(nearest.T, mask.T, strict=True)
+            ]
+            low, medians = np.transpose(quantiles)
+            rows = np.flatnonzero(is_exemplar)
+            exemplars = Anchors.of(samples[rows], rows)
+            found = cls(samples.preprocessing, exemplars, medians, np.maximum(medians - low, 1e-4))
+            others = np.flatnonzero(~is_exemplar)
+            oddness = found._oddness(nearest[others], mask[others])
+            count = min(_EXEMPLARS_PER_ROUND, len(samples) // (4 * _ROUNDS))
+            added = others[np.argsort(-oddness, kind="stable")[:count]]
+        return replace(found, least_oddness=float(np.quantile(oddness, 1 - _ODD_SHARE)))
+
+    def priority(self, block: Block) -> np.ndarray:
+        """Return a key per row of a block, lowest for the oddest and equal only for repeats."""
+        used = self.preprocessing.views
+        keys = np.full(len(block.mask), _NOT_ODD)
+        rows = np.flatnonzero(block.mask[:, used].any(axis=1))
+        for start in range(0, len(rows), 4 * _TILE_ROWS):
+            some = rows[start : start + 4 * _TILE_ROWS]
+            samples = self.preprocessing.apply(block.take(some, used))
+            oddness = self._oddness(_nearest(self.exemplars, samples), samples.mask)
+            is_odd = oddness > self.least_oddness
+            rank = (2**31 / (1 + oddness[is_odd] - self.least_oddness)).astype(np.uint64)
+            ties = seeded_priority(samples.hashes[is_odd], 0) >> np.uint64(32)
+            keys[some[is_odd]] = rank << np.uint64(32) | ties
+        return keys
+
+    def _oddness(self, nearest: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        weights = mask * self.preprocessing.view_weights.astype(float)
+        total = np.vecdot(weights, (self.medians - nearest) / self.spreads)
+        return (total / np.linalg.norm(weights, axis=1)).round(4)
+
+
+def with_odd_rows(
+    blocks: InputBlocks, scan: InputScan, sample: FitSample, most: int
+) -> tuple[InputScan, FitSample]:
+    """Return the scan and the sample with up to `most` odd rows of the input besides."""
+    shape = sample.shape
+    # Where every fitted row is an anchor, the fit is too small to take more.
+    if not most or shape.n >= sample.n_distinct or shape.m == shape.n:
+        return scan, sample
+    find = partial(_odd_rows, blocks, scan, sample, most)
+    odd = sample.engine.checkpoint("odd rows", ScannedRows, find)
+    larger = scan.including(odd)
+
+    def moved(rows: np.ndarray) -> np.ndarray:
+        return larger.rows_of(scan.input_rows(rows))
+
+    rows = np.union1d(moved(sample.rows), larger.rows_of(odd.row))
+    indices = np.full((2, len(rows)), -1, np.int32)
+    places = np.searchsorted(rows, moved(sample.rows))
+    indices[:, places] = [sample.anchor_index, sample.subsample_index]
+    return larger, replace(
+        sample,
+        scan=larger.only(sample.preprocessing.views),
+        shape=replace(shape, n=len(rows), n_input=len(larger.mask)),
+        anchors=replace(sample.anchors, rows=moved(sample.anchors.rows)),
+        rows=rows,
+        anchor_index=indices[0],
+        subsample_index=indices[1],
+    )
+
+
+def _odd_rows(blocks: InputBlocks, scan: InputScan, sample: FitSample, most: int) -> ScannedRows:
+    """Return the oddest rows that are not fitted already, with one of any near-duplicates."""
+    engine = sample.engine
+    learned = sample.preprocessing
+    some = sample.rows[sample.subsample[: sample.shape.sample_rows]]
+    coverage = Coverage.of(learned.apply(sample.scan.read(engine, some)))
+    odd = lowest_rows(engine, blocks, "finding odd rows", coverage.priority, most)
+    larger = scan.including(odd).only(learned.views)
+    rows = larger.rows_of(odd.row)
+    is_new = ~np.isin(learned.merged_hashes(larger.hashes(rows)), sample.scan.hashes(sample.rows))
+    if not is_new.any():
+        return odd.take(np.flatnonzero(is_new))
+    is_single = near_duplicates(sketch_rows(engine, larger, learned, rows[is_new])) < 0
+    return odd.take(np.flatnonzero(is_new)[is_single])
+
+
+def _nearest(exemplars: Anchors, samples: PreparedViews) -> np.ndarray:
+    """Return rows x views: the highest cosine with an exemplar, or -1 without the view."""
+    nearest = np.full(samples.mask.shape, -1.0)
+    for v, view in enumerate(samples.views):
+        rows = np.flatnonzero(samples.mask[:, v])
+        for start in range(0, len(rows), _TILE_ROWS):
+            tile = rows[start : start + _TILE_ROWS]
+            nearest[tile, v] = exemplars.cosines(view[tile], v).max(axis=1, initial=-1)
+    return nearest
