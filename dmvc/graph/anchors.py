@@ -21,6 +21,7 @@ FLOOR = 0.3
 #: An estimate lacks the noise that makes some measured pairs look closest, so it would seldom be
 #: linked to one. This factor on such a pair's similarity gives it about its due share.
 _MIXED_PAIR = 1.1
+_PAIR_FACTORS = np.array([[1, _MIXED_PAIR], [_MIXED_PAIR, 1]], np.float32)
 
 
 def cosines(rows: Matrix, anchors_t: Matrix) -> np.ndarray:
@@ -218,8 +219,7 @@ def pair_factors(measured: np.ndarray, filled: np.ndarray) -> np.ndarray:
 
     Both arguments are (views, m), and tell of the samples that the row is compared with.
     """
-    factors = [np.where(measured, _MIXED_PAIR, 1), np.where(measured, 1, _MIXED_PAIR)]
-    return (factors * filled).astype(np.float32)
+    return _PAIR_FACTORS.take(measured.view(np.uint8), axis=1) * filled
 
 
 def anchor_moments(anchors: Anchors, index: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -28,7 +28,12 @@ _RANDOM_EXEMPLARS = 384
 _ROUNDS = 6
 _EXEMPLARS_PER_ROUND = 64
 #: A row is odd if it is more so than all but this share of the sample.
-_ODD_SHARE = 0.003
+_ODD_SHARE = 0.01
+#: A group with so many fitted samples needs no more. An exemplar must have its share of them near
+#: it in the sample, and at least a few: the last of them no odder than is typical plus this.
+_ENOUGH_FITTED = 50
+_LEAST_COMPANY = 3
+_LONELY = 2.0
 _TILE_ROWS = 256
 _NOT_ODD = np.uint64(2**64 - 1)
 
@@ -45,28 +50,42 @@ class Coverage:
     least_oddness: float = 0.0
 
     @classmethod
-    def of(cls, samples: PreparedViews) -> "Coverage":
-        """Learn from shuffled samples."""
-        is_exemplar = np.zeros(len(samples), bool)
-        added = np.arange(min(_RANDOM_EXEMPLARS, len(samples) // 4))
-        nearest = np.full(samples.mask.shape, -1.0)
-        for _ in range(_ROUNDS + 1):
-            is_exemplar[added] = True
-            nearest = np.maximum(nearest, _nearest(Anchors.of(samples[added], added), samples))
-            mask = samples.mask & ~is_exemplar[:, None]
-            quantiles = [
-                np.quantile(cosine[has], [0.1, 0.5]) if has.any() else [-2, 0]
-                for cosine, has in zip(nearest.T, mask.T, strict=True)
-            ]
-            low, medians = np.transpose(quantiles)
-            rows = np.flatnonzero(is_exemplar)
-            exemplars = Anchors.of(samples[rows], rows)
-            found = cls(samples.preprocessing, exemplars, medians, np.maximum(medians - low, 1e-4))
-            others = np.flatnonzero(~is_exemplar)
-            oddness = found._oddness(nearest[others], mask[others])
+    def of(cls, samples: PreparedViews, n_fitted: int) -> "Coverage":
+        """Learn from some shuffled samples of a subset of `n_fitted`."""
+        rows = np.arange(min(_RANDOM_EXEMPLARS, len(samples) // 4))
+        nearest = _nearest(Anchors.of(samples[rows], rows), samples)
+        for _ in range(_ROUNDS):
+            oddness = cls._around(samples, rows, nearest)._oddness(nearest, samples.mask)
+            oddness[rows] = -np.inf
             count = min(_EXEMPLARS_PER_ROUND, len(samples) // (4 * _ROUNDS))
-            added = others[np.argsort(-oddness, kind="stable")[:count]]
+            added = np.argsort(-oddness, kind="stable")[:count]
+            nearest = np.maximum(nearest, _nearest(Anchors.of(samples[added], added), samples))
+            rows = np.union1d(rows, added)
+
+        # An exemplar from a rare group would hide that group, so each needs company in the sample.
+        company = max(_LEAST_COMPANY, _ENOUGH_FITTED * len(samples) // n_fitted)
+        everyone = Anchors.of(samples, np.arange(len(samples)))
+        farthest = _nearest(everyone, samples[rows], company + 1)
+        loneliness = cls._around(samples, rows, nearest)._oddness(farthest, samples.mask[rows])
+        rows = rows[loneliness <= np.median(loneliness) + _LONELY]
+
+        nearest = _nearest(Anchors.of(samples[rows], rows), samples)
+        found = cls._around(samples, rows, nearest)
+        oddness = np.delete(found._oddness(nearest, samples.mask), rows)
         return replace(found, least_oddness=float(np.quantile(oddness, 1 - _ODD_SHARE)))
+
+    @classmethod
+    def _around(cls, samples: PreparedViews, rows: np.ndarray, nearest: np.ndarray) -> "Coverage":
+        """Return the coverage by some rows, to which all have these `_nearest` cosines."""
+        mask = samples.mask.copy()
+        mask[rows] = False
+        quantiles = [
+            np.quantile(cosine[has], [0.1, 0.5]) if has.any() else [-2, 0]
+            for cosine, has in zip(nearest.T, mask.T, strict=True)
+        ]
+        low, medians = np.transpose(quantiles)
+        spreads = np.maximum(medians - low, 1e-4)
+        return cls(samples.preprocessing, Anchors.of(samples[rows], rows), medians, spreads)
 
     def priority(self, block: Block) -> np.ndarray:
         """Return a key per row of a block, lowest for the oddest and equal only for repeats."""
@@ -124,7 +143,7 @@ def _odd_rows(blocks: InputBlocks, scan: InputScan, sample: FitSample, most: int
     engine = sample.engine
     learned = sample.preprocessing
     some = sample.rows[sample.subsample[: sample.shape.sample_rows]]
-    coverage = Coverage.of(learned.apply(sample.scan.read(engine, some)))
+    coverage = Coverage.of(learned.apply(sample.scan.read(engine, some)), sample.shape.n)
     odd = lowest_rows(engine, blocks, "finding odd rows", coverage.priority, most)
     larger = scan.including(odd).only(learned.views)
     rows = larger.rows_of(odd.row)
@@ -135,12 +154,15 @@ def _odd_rows(blocks: InputBlocks, scan: InputScan, sample: FitSample, most: int
     return odd.take(np.flatnonzero(is_new)[is_single])
 
 
-def _nearest(exemplars: Anchors, samples: PreparedViews) -> np.ndarray:
-    """Return rows x views: the highest cosine with an exemplar, or -1 without the view."""
+def _nearest(exemplars: Anchors, samples: PreparedViews, rank: int = 1) -> np.ndarray:
+    """Return rows x views: the highest cosine with an exemplar, or that of a later rank."""
     nearest = np.full(samples.mask.shape, -1.0)
     for v, view in enumerate(samples.views):
         rows = np.flatnonzero(samples.mask[:, v])
         for start in range(0, len(rows), _TILE_ROWS):
             tile = rows[start : start + _TILE_ROWS]
-            nearest[tile, v] = exemplars.cosines(view[tile], v).max(axis=1, initial=-1)
+            cosine = exemplars.cosines(view[tile], v)
+            if rank > 1:
+                cosine = np.partition(cosine, -rank)[:, [-rank]]
+            nearest[tile, v] = cosine.max(axis=1, initial=-1)
     return nearest

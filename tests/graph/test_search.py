@@ -75,7 +75,7 @@ def test_the_scores_of_codes_are_the_standardised_log_distances(prepared):
         K[v, : has.sum()] = values[has, view] @ values[:, view].T
     measured = coder.measured(codes)
     rows = np.arange(300, dtype=np.int32)
-    factors = pair_factors(measured, measured)
+    factors = pair_factors(measured, measured.astype(np.float32))
     standardise_products(K, rows, statistics, statistics, measured, factors)
     for v, has in enumerate(some.mask.T):
         d = np.log(1.3 - some.views[v][has] @ some.views[v][has].T)

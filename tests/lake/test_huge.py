@@ -16,7 +16,7 @@ from dmvc.trials.metrics import score
 from tests.lake.lakes import QUICK, planted_lake
 from tests.trials.toys import blobs
 
-pytestmark = pytest.mark.filterwarnings("ignore:the solver works on a random")
+pytestmark = pytest.mark.filterwarnings("ignore:the solver works on")
 SIZES = {"max_fit_rows": 150, "n_anchors": 40}
 
 
