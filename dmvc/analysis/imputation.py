@@ -295,7 +295,9 @@ _ESTIMATE_BYTES = 20
 def _own_files(folder: Place, names: list[str]) -> list[str]:
     content = io.BytesIO(read_bytes(inside(folder, QUALITY)) or b"")
     try:
-        quality = pd.read_csv(content, usecols=["view", "n_imputed"], converters={0: str})
+        quality = pd.read_csv(
+            content, usecols=["view", "n_imputed"], dtype={"view": str}, na_filter=False
+        )
     except ValueError:
         return []
     stems = _stems(list(map(as_typed, quality["view"])))

@@ -329,11 +329,17 @@ def frame(rows, columns, start=0):
 GENES = [f"g{at}" for at in range(20)]
 
 
+def gene_notes(column):
+    # rdata writes text only from objects.
+    notes = frame([["kinase"], ["ligase"]] * 10, [column]).astype(object)
+    return notes.set_axis(pd.Index(GENES, object))
+
+
 @pytest.mark.parametrize(
     ("name", "column"), [("gene.name", "what"), ("fData", "what"), ("extra", "accession")]
 )
 def test_a_table_about_the_genes_does_not_turn_an_r_study(name, column):
-    notes = frame([["kinase"], ["ligase"]] * 10, [column]).set_axis(GENES)
+    notes = gene_notes(column)
     pytest.importorskip("rdata").write_rds("d.rds", {"gene": frame(WIDE, GENES), name: notes})
     data = dmvc.load("d.rds")
     assert_array_equal(np.hstack(data.views), WIDE)
@@ -341,7 +347,7 @@ def test_a_table_about_the_genes_does_not_turn_an_r_study(name, column):
 
 
 def test_a_table_of_text_that_may_be_about_the_genes_is_questioned():
-    notes = frame([["kinase"], ["ligase"]] * 10, ["what"]).set_axis(GENES)
+    notes = gene_notes("what")
     pytest.importorskip("rdata").write_rds("d.rds", {"rna": frame(WIDE, GENES), "extra": notes})
     with pytest.warns(dmvc.DataWarning, match="if that is about features.*--views rna"):
         dmvc.load("d.rds")

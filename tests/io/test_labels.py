@@ -28,6 +28,7 @@ def test_formulas_become_text_and_other_ids_stay_as_typed():
     (note,) = write_labels("labels.csv", ids, np.arange(n) - 1, np.full(n, 0.25))
     assert "apostrophe before 5 id(s), such as '=1+1'" in note and "Parquet" in note
     assert first_cells("labels.csv") == ["id", *plain, *(f"'{text}" for text in formulas)]
+    assert next(read_pieces(Path("labels.csv")))["id"].tolist() == plain + formulas
     assert Path("labels.csv").read_bytes().startswith(b"id,cluster,confidence\n007,-1,0.25\n")
 
 

@@ -100,7 +100,16 @@ def read_pieces(place: Place) -> Iterator[Piece]:
     text = dict.fromkeys(("id", "duplicate_of"), as_typed)
     try:
         with system.open(path, "rb") as file:
-            for table in pd.read_csv(file, converters=text, chunksize=_ROWS_AT_A_TIME):
+            # Pandas would take an id such as NA for an empty cell, even after its converter.
+            empty = {name: ["", "nan"] for name in pd.read_csv(file, nrows=0) if name not in text}
+            file.seek(0)
+            for table in pd.read_csv(
+                file,
+                converters=text,
+                keep_default_na=False,
+                na_values=empty,
+                chunksize=_ROWS_AT_A_TIME,
+            ):
                 yield {name: table[name].to_numpy() for name in table}
     except ValueError as error:
         raise InputError(f"{place} is not as dmvc wrote it: {error}") from error
