@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from pathlib import Path
+from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, Security, get_worker
+from distributed import Client, LocalCluster, Scheduler, Security, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from dmvc import __version__
@@ -26,6 +27,7 @@ WORKER_WAIT_SECONDS = 30
 #: The workers of an adaptive cluster may have to pass a batch system's queue.
 ADAPTIVE_WAIT_SECONDS = 1800
 _FIRST_TASK_SECONDS = 0.1
+_HEARTBEAT_SECONDS = 2
 
 # Dask keeps each connection's last thousand messages, with up to a megabyte of arrays in each.
 _NO_MESSAGE_LOG = {"distributed.admin.low-level-log-length": 0}
@@ -66,11 +68,22 @@ def local_cluster(
                 )
             # Pages of their own would make every worker import bokeh.
             cluster.new_spec["options"]["dashboard"] = False
+            _slow_heartbeats(cluster.scheduler)
             stack.enter_context(cluster).scale(workers)
             cluster.sync(_started, cluster)
         except (RuntimeError, TypeError) as error:
             raise RunError(f"cannot start a local cluster: {error}") from error
         yield stack.enter_context(Client(cluster))
+
+
+def _slow_heartbeats(scheduler: Scheduler) -> None:
+    """Have workers report as rarely as those of a large cluster do. Dask has no setting for it."""
+    answer = scheduler.handlers["heartbeat_worker"]
+
+    def answer_slowly(**report: Any) -> dict:
+        return answer(**report) | {"heartbeat-interval": _HEARTBEAT_SECONDS}
+
+    scheduler.handlers["heartbeat_worker"] = answer_slowly
 
 
 async def _started(cluster: LocalCluster) -> None:
