@@ -97,7 +97,7 @@ def _treatment(
     everyone = np.ones((rows.shape[0], 1), bool)
     empty_cells = learn_empty_cells([rows], everyone, [not questions])
     if empty_cells:
-        rows = empty_cells.filled([rows], everyone)[0]
+        rows = empty_cells.filled([rows], everyone)[0][:]
     try:
         batch = np.full(rows.shape[0], -1)
         learned = learn_preparation(rows, kind, batch, n_batches, limit, questions=questions)

@@ -15,9 +15,23 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtr, ndtri
 
-from dmvc.data.views import Matrix, View, is_sparse, rows_at, to_dense, unit_rows
+from dmvc.data.views import (
+    LazyView,
+    Matrix,
+    View,
+    csr_from_counts,
+    is_sparse,
+    row_bytes,
+    rows_at,
+    rows_of,
+    spread_rows,
+    stack_rows,
+    to_dense,
+    unit_rows,
+)
 from dmvc.preprocessing.columns import columns_at, pieces_of, varying_columns
 from dmvc.preprocessing.hashing import hash_rows, seeded_priority
 from dmvc.preprocessing.reduction import principal_axes
@@ -84,16 +98,38 @@ class ColumnModel:
         scores = (_NORMAL_SCORES[ranks] - self.centres) * self.scales
         return np.where(np.isnan(cells), np.nan, scores).astype(np.float32)
 
-    def fill(self, view: Matrix, rows: np.ndarray, factors: np.ndarray, seeds: np.ndarray) -> None:
-        """Write into the empty cells of some rows of a view, given their factors and seeds."""
-        at, column = np.isnan(self.cells(view[rows])).nonzero()
-        if not len(at):
-            return
+    def estimates(self, rows: Matrix, factors: np.ndarray, seeds: np.ndarray) -> sparse.csr_array:
+        """Return an entry, even of 0, for each empty cell of rows with these factors and seeds."""
+        is_empty = np.isnan(self.cells(rows))
+        at, column = is_empty.nonzero()
         keys = seeded_priority(seeds[at] + seeded_priority(column.astype(np.uint64), 0), 0)
         draws = ndtri(((keys >> np.uint64(32)) + 0.5) / 2**32)
         scores = (factors @ self.loadings.T)[at, column] + np.sqrt(self.noise[column]) * draws
         place = np.minimum(ndtr(scores) * _QUANTILES, _QUANTILES - 1).astype(int)
-        view[rows[at], self.columns[column]] = self.quantiles[column, place]
+        values = self.quantiles[column, place]
+        return csr_from_counts(is_empty.sum(axis=1), self.columns[column], values, rows.shape[1])
+
+
+class _Filled(LazyView):
+    """A view with the entries of `estimates` in its empty cells. A copy would double its memory."""
+
+    def __init__(self, view: View, estimates: sparse.csr_array) -> None:
+        self._view = view
+        self._estimates = estimates
+        self.shape = view.shape
+        self.dtype = view.dtype
+        if is_sparse(view):
+            self.nnz = view.nnz
+
+    def read(self, start: int, stop: int) -> Matrix:
+        return self.take(np.arange(start, stop))
+
+    def take(self, rows: np.ndarray) -> Matrix:
+        piece = rows_of(self._view, rows).copy()
+        entries = self._estimates[rows].tocoo()
+        if entries.nnz:
+            piece[entries.row, entries.col] = entries.data
+        return piece
 
 
 @stored_as("predictors targets")
@@ -104,7 +140,7 @@ class EmptyCells:
     predictors: list[ColumnModel]
     targets: list[ColumnModel]
 
-    def filled(self, views: Sequence[Matrix], mask: np.ndarray) -> list[Matrix]:
+    def filled(self, views: Sequence[View], mask: np.ndarray) -> list[View]:
         """Return the views with estimates in the rows that have them by `mask` (rows, views)."""
         is_gappy = np.zeros(mask.shape, bool)
         for v, each in enumerate(self.targets):
@@ -113,19 +149,24 @@ class EmptyCells:
         rows = np.flatnonzero(is_gappy.any(axis=1))
         if not len(rows):
             return list(views)
-        views = [view[:] for view in views]
-        filled = [x.copy() if is_gappy[:, v].any() else x for v, x in enumerate(views)]
         loadings = np.vstack([each.loadings for each in self.predictors])
         noise = np.concatenate([each.noise for each in self.predictors])
-        width = max(len(noise), loadings.shape[1] ** 2, *(len(x.columns) for x in self.targets))
+        n_targets = sum(len(each.columns) for each in self.targets)
+        width = max(len(noise), loadings.shape[1] ** 2, n_targets, sum(map(row_bytes, views)) // 8)
+        parts: list[list[sparse.csr_array]] = [[] for _ in views]
         for some in np.array_split(rows, min(len(rows) * width // _CELLS_AT_ONCE + 1, len(rows))):
-            Z = _scores(self.predictors, [view[some] for view in views], mask[some])
+            pieces = [rows_of(view, some) for view in views]
+            Z = _scores(self.predictors, pieces, mask[some])
             factors = _posterior(Z, loadings, noise)[0]
             seeds = hash_rows(Z.round(2), 0)
             for v, each in enumerate(self.targets):
                 has = is_gappy[some, v]
-                each.fill(filled[v], some[has], factors[has], seeded_priority(seeds[has], v))
-        return filled
+                own = seeded_priority(seeds[has], v)
+                parts[v].append(each.estimates(pieces[v][has], factors[has], own))
+        return [
+            _Filled(view, spread_rows(stack_rows(own), has)) if has.any() else view
+            for view, has, own in zip(views, is_gappy.T, parts, strict=True)
+        ]
 
 
 def count_empty(view: View, axis: int = 1) -> np.ndarray:

@@ -120,7 +120,7 @@ def test_scaled_values_are_refused_as_counts():
 
 
 def test_a_reduction_reads_beyond_the_sample_whatever_the_order_of_the_rows(monkeypatch):
-    monkeypatch.setattr(sizing, "_SUBSAMPLE_ROWS", 400)
+    monkeypatch.setattr(sizing, "SUBSAMPLE_ROWS", 400)
     model, order = dmvc.TCGL(4, n_anchors=50, max_iter=0), np.arange(600)[::-1]
     offsets = [
         model.fit({"atac": rows}).predictor.preprocessing.preparations[0].reduction.offset
