@@ -35,6 +35,7 @@ sys.path.insert(0, str(ROOT))
 
 import dmvc
 from dmvc.analysis import refits, significance
+from dmvc.analysis.neighbour_imputation import Scale
 from dmvc.data.views import to_dense
 from dmvc.methods.registry import make_estimator
 from dmvc.trials.masks import random_mask
@@ -228,8 +229,10 @@ def imputation_errors(model, data, classes):
     """Return the squared error of `impute` and of plain neighbour averages, over the means'."""
     completed = dmvc.impute(model, data).data.views
     ratios = []
-    for view, estimate, seen in zip(data.views, completed, data.mask.T, strict=True):
-        truth = to_dense(view[:]).astype(float)
+    scales = map(Scale.of, model.predictor.preprocessing.preparations)
+    for view, filled, seen, scale in zip(data.views, completed, data.mask.T, scales, strict=True):
+        truth = scale.forward(to_dense(view[:]))
+        estimate = scale.forward(filled[:])
         donors = seen[model.anchor_indices_]
         mean = truth[seen].mean(axis=0)
         weights = abs(model.affinity_[~seen][:, donors])

@@ -1,6 +1,7 @@
-"""Single cells: python benchmarks/single_cell.py [accuracy] [peers] [speed] [batches] [scale].
+"""Single cells: python benchmarks/single_cell.py [PART ...].
 
-`peers`, `speed` and `batches` need scanpy, igraph, muon and harmonypy; scanpy 1.11 needs
+The parts are accuracy, peers, speed, batches, queries, imputation and scale. `peers` and `speed`
+need scanpy, igraph and muon, and `batches` and `queries` harmonypy; scanpy 1.11 needs
 `pynndescent<0.7`. `scale` needs 4 GB in the temporary folder. Times are CPU seconds on one thread.
 """
 
@@ -20,7 +21,7 @@ from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
 import dmvc
-from dmvc.data.views import LazyView
+from dmvc.data.views import LazyView, to_dense
 from dmvc.trials.masks import random_mask
 
 #: The least ARI of graph clustering on each set.
@@ -253,19 +254,23 @@ def components(X, kind, batch):
     return rows[:, :-1] / rows[:, -1:]
 
 
-def batches():
+def with_harmony(Z, batch):
     import harmonypy
 
     logging.disable(logging.INFO)
+    table = pd.DataFrame({"batch": batch.astype(str)})
+    corrected = np.asarray(harmonypy.run_harmony(Z, table, "batch", verbose=False).Z_corr)
+    return corrected if corrected.shape == Z.shape else corrected.T
+
+
+def batches():
     names = []
     scores = []
     for name, X, kind, batch, types in batch_cases():
         raw = components(X, kind, None)
         own = components(X, kind, batch)
         centred = raw - pd.DataFrame(raw).groupby(batch).transform("mean").to_numpy()
-        table = pd.DataFrame({"batch": batch.astype(str)})
-        harmony = np.asarray(harmonypy.run_harmony(raw, table, "batch", verbose=False).Z_corr)
-        harmony = harmony if harmony.shape == raw.shape else harmony.T
+        harmony = with_harmony(raw, batch)
         scores.append([purity_and_mixing(Z, batch, types) for Z in (raw, centred, harmony, own)])
         names.append(name)
     mean = np.mean(scores, axis=0)
@@ -278,6 +283,96 @@ def batches():
         meets("purity less harmonypy's", gains[0], least=-0.01),
         meets("mixing less harmonypy's", gains[1], least=-0.02),
     ]
+
+
+def transferred(model, known, query):
+    """Return a query's types without and with its batch named."""
+    return [model.predict(each, types=known) for each in (query.replace(batches=None), query)]
+
+
+def queries():
+    """Transfer types from one batch to others. A cell that gets none counts as wrong."""
+    from sklearn.neighbors import KNeighborsClassifier
+
+    data = dmvc.load(data_folder() / "batches/asap_adt.h5ad", batch="batch")
+    types = data.obs["coarse_cluster"].to_numpy(str)
+    batch = np.asarray(data.batches, str)
+
+    def fitted(rows):
+        reference = data.take(rows).replace(batches=None)
+        return dmvc.GraphClustering(8, **LOCAL).fit(reference), types[rows]
+
+    first = np.flatnonzero(batch == "b1")
+    reference = fitted(first)
+    rows = []
+    for name in ("b2", "b3", "b4"):
+        own = np.flatnonzero(batch == name)
+        plain, named = transferred(*reference, data.take(own))
+        both = np.r_[first, own]
+        Z = with_harmony(components(data.take(both).views[0], "adt", None), batch[both])
+        voter = KNeighborsClassifier(15).fit(Z[: len(first)], types[first])
+        shares = [np.mean(each == types[own]) for each in (plain, named)]
+        rows.append([*shares, pd.isna(named).mean(), voter.score(Z[len(first) :], types[own])])
+    header = ["b1 to", "No batch named", "Named", "Unassigned", "harmonypy on both"]
+    print_table(header, [[f"b{b + 2}", *np.round(row, 3)] for b, row in enumerate(rows)])
+
+    last = np.flatnonzero(batch == "b4")
+    without, known = fitted(first[types[first] != "Bcell"])
+    found = without.predict(data.take(last), types=known)
+    for name in np.unique(types):
+        alone = transferred(*reference, data.take(last[types[last] == name]))
+        print(f"b4's {name} alone, right:", *(np.mean(each == name).round(2) for each in alone))
+    return [
+        meets("b4, % right", 100 * rows[2][1], least=88),
+        meets("b2 and b3, % right", 100 * min(rows[0][1], rows[1][1]), least=93.5),
+        meets(
+            "b4's B cells where b1 lacks them, % unassigned",
+            100 * pd.isna(found[types[last] == "Bcell"]).mean(),
+            least=80,
+        ),
+        stimulated_monocytes(),
+    ]
+
+
+def stimulated_monocytes():
+    """The file has no types, so the clusters of both batches, fitted together, stand for them."""
+    data = dmvc.load(data_folder() / "batches/kang_ifnb.h5ad", batch="batch")
+    types = dmvc.GraphClustering(9, **LOCAL).fit_predict(data)
+    marker = data.views[0][:][:, [list(data.feature_names[0]).index("CD14")]].toarray()[:, 0]
+    monocytes = np.bincount(types, marker > 0).argmax()
+    is_control = np.asarray(data.batches, str) == "ctrl"
+    model = dmvc.GraphClustering(8, **LOCAL).fit(data.take(is_control).replace(batches=None))
+    found = transferred(model, types[is_control], data.take(~is_control))
+    plain, named = (np.mean(each[types[~is_control] == monocytes] == monocytes) for each in found)
+    print(f"kang_ifnb with no batch named: {100 * plain:.0f}%")
+    return meets("kang_ifnb, % of stimulated CD14 monocytes right", 100 * named, least=80)
+
+
+def imputation():
+    """Hide the antibodies of a third of the cells, in the fit or as new cells."""
+    from sklearn.neighbors import KNeighborsRegressor
+
+    rows = []
+    for name in ("batches/pbmc10k", "singlecell/cite_inhouse", "singlecell/cite_mosaic"):
+        data = dmvc.load(data_folder() / f"{name}.h5mu")
+        data = data.take(np.random.default_rng(0).permutation(np.flatnonzero(data.mask.all(1))))
+        is_hidden = np.arange(data.n_samples) % 3 == 0
+        data = data.replace(mask=np.column_stack([np.ones_like(is_hidden), ~is_hidden]))
+        logs = np.log1p(to_dense(data.views[1]))
+        row = []
+        for fitted in (data, data.take(~is_hidden)):
+            model = dmvc.GraphClustering(8, **LOCAL).fit(fitted)
+            found = dmvc.impute(model, data, views="adt").data.views[1][:][is_hidden]
+            # The baseline gets the same components, but not the learned metric.
+            preparation = dmvc.preprocess(fitted).preprocessing.preparations[0]
+            rna = preparation.apply(data.views[0], np.full(data.n_samples, -1))
+            near = KNeighborsRegressor(20).fit(rna[~is_hidden], logs[~is_hidden])
+            for each in (np.log1p(found), near.predict(rna[is_hidden])):
+                row.append(np.mean((each - logs[is_hidden]) ** 2) / logs[is_hidden].var(0).mean())
+        rows.append([name.partition("/")[2], *np.round(row, 3)])
+    print_table(["Set", "In the fit", "20 neighbours", "New cells", "20 neighbours"], rows)
+    worst = max(max(row[1] / row[2], row[3] / row[4]) for row in rows)
+    return [meets("largest error over that of 20 neighbours", worst, most=1)]
 
 
 class Counts(LazyView):
@@ -337,7 +432,10 @@ def scale():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (accuracy, peers, speed, batches, scale)}
+    parts = {
+        part.__name__: part
+        for part in (accuracy, peers, speed, batches, queries, imputation, scale)
+    }
     with threadpool_limits(1):
         results = [met for name in sys.argv[1:] or parts for met in parts[name]()]
     sys.exit(not all(results))

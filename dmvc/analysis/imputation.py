@@ -1,60 +1,67 @@
-"""Estimate missing views from the learned graph.
-
-A missing row is its view's mean plus a mix of three averages of other samples' deviations from
-it: over those that a walk on the graph reaches in one, two and four steps. A plain average of
-neighbours is worse than the mean where features are noisy, so each view's mix is learned from
-refits in which some observed rows are hidden.
-"""
+"""Estimate the views that fitted or new samples lack, and their empty cells."""
 
 import io
-import operator
 import os
 import re
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import nnls
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
 
-from dmvc.analysis.neighbour_imputation import STEPS, ObservedAnchors, RandomWalk
-from dmvc.analysis.refits import refit
-from dmvc.analysis.subset import (
-    MOST_PAIRED_ROWS,
-    Subset,
-    batch_codes,
-    column_bands,
-    fitted_data,
-    memory_budget,
-    open_subset,
-    used_views,
+from dmvc.analysis.neighbour_imputation import (
+    FEWEST_TRIED,
+    Scale,
+    ViewDonors,
+    ViewEstimator,
+    learn_estimator,
 )
+from dmvc.analysis.subset import batch_codes, memory_budget
 from dmvc.data.dataset import Dataset
 from dmvc.data.encoding import listed
-from dmvc.data.views import PIECE_BYTES, LazyView, Matrix, View, is_in_memory, rows_of, to_dense
+from dmvc.data.views import (
+    PIECE_BYTES,
+    LazyView,
+    Matrix,
+    View,
+    is_in_memory,
+    is_sparse,
+    iter_pieces,
+    row_bytes,
+    rows_at,
+    rows_of,
+    to_dense,
+)
 from dmvc.errors import DataWarning, InputError, ResourceError
+from dmvc.graph.anchors import anchor_moments
+from dmvc.graph.completion import Completion
+from dmvc.graph.neighbours import ABSENT
+from dmvc.io.coerce import as_dataset
 from dmvc.io.outputs.labels import as_typed, write_table, write_view
 from dmvc.methods.base import MultiViewClustering
-from dmvc.parameters import seed_of
+from dmvc.methods.predicting import open_passes, scan_new
+from dmvc.methods.query_check import warn_if_unlike
+from dmvc.preprocessing.columns import column_means
+from dmvc.preprocessing.hashing import hash_rows, row_hashes
+from dmvc.preprocessing.prepared import PreparedViews, Preprocessing, RawRows
 from dmvc.runtime.engine import Progress
+from dmvc.runtime.memmap import join_dense, join_sparse
+from dmvc.runtime.resources import passing_store
 from dmvc.runtime.urls import Place, inside, read_bytes
 from dmvc.storage.output import writing
 from dmvc.storage.ownership import Kind
 
-#: Each refit hides one view of this share of the samples that have several.
-_HIDDEN_SHARE = 0.25
-#: Refits go on until every view has enough hidden rows, or up to their limit.
-_ENOUGH_TRIED = 100
-_MOST_REFITS = 8
-#: With fewer hidden rows than this, a view gets its means.
-_FEWEST_TRIED = 5
-_CELLS_AT_ONCE = 2**19
 #: A completed view of more bytes than this is computed as its rows are read.
 _MOST_HELD_BYTES = 2**28
+#: What a row's weights of its donors take.
+_LINK_BYTES = 4096
 
 
 @dataclass
@@ -69,9 +76,9 @@ class Imputation:
     imputed : ndarray of shape (n_samples, n_views)
         True where a row is an estimate.
     quality : DataFrame
-        Per view: ``n_imputed``, and ``relative_error``, the squared error on ``n_tried`` hidden
-        rows over that of the column means, with z-scored columns counted in their deviations. Near
-        1, the other views say little about this one.
+        Per view: ``n_imputed``, and ``relative_error``, the squared error on ``n_tried`` fitted
+        rows, each held out, over that of the column means. It is on the prepared scale: of counts'
+        logarithms, and of z-scores. Near 1, the other views say little about this one.
     """
 
     data: Dataset
@@ -99,15 +106,15 @@ def impute(
 ) -> Imputation:
     """Estimate the views that samples lack, and empty cells, in the units of the input.
 
-    Estimates are averages: they vary less than measurements do, and they follow the clusters. Do
-    not use them to test whether the clusters differ.
+    Estimates are averages, of logarithms where the fit took those. They vary less than measurements
+    do, and they follow the clusters. Do not use them to test whether the clusters differ.
 
     Parameters
     ----------
-    model : TCGL or CISCAL
-        A fitted estimator.
+    model : estimator
+        A fitted one.
     X, mask
-        What it was fitted on.
+        What it was fitted on, or new samples as in ``predict``, which get the fit's features.
     views : list of str, optional
         The views to complete. The default is all.
     progress : callable, optional
@@ -117,165 +124,188 @@ def impute(
     -------
     Imputation
     """
-    data = fitted_data(model, X, mask)
-    if getattr(model, "affinity_", None) is None:
-        raise InputError("impute needs a model with its graph, affinity_")
+    check_is_fitted(model, "predictor")
+    progress = progress or (lambda *_: None)
+    given = _fitted_input(model, X, mask) or _new_input(model, X, mask)
+    data = given.data
     names = data.view_names if views is None else [views] if isinstance(views, str) else views
     wanted = sorted({_position(data, name) for name in names})
-    batch = batch_codes(model, data)
-    progress = progress or (lambda *_: None)
-    with open_subset(model, data, MOST_PAIRED_ROWS) as subset:
-        products, n_tried = _try_hidden_rows(model, subset.thinned(), wanted, progress)
     room = min(_MOST_HELD_BYTES, memory_budget(model) // (8 * max(len(wanted), 1)))
-    walk = RandomWalk(model)
+    completion = _completion(model)
     completed = list(data.views)
-    placed = model.labels_ >= 0
-    imputed = np.zeros(model.mask_.shape, bool)
+    imputed = np.zeros(data.mask.shape, bool)
     quality = []
-    for v in wanted:
+    for done, v in enumerate(wanted):
+        progress("estimating views", done, len(wanted))
         name = data.view_names[v]
-        view = data.views[v]
-        observed = model.mask_[:, v]
-        if not observed.any():
+        is_used = v in given.preprocessing.views
+        if not is_used and not data.mask[:, v].any():
             warnings.warn(f"no sample has view {name!r}: it stays empty", DataWarning, stacklevel=2)
             continue
-        imputed[:, v] = placed & ~observed
-        mix = np.zeros(len(STEPS))
-        error = np.nan
-        if n_tried[v] >= _FEWEST_TRIED and products[v, -1, -1] > 0:
-            mix, error = _best_mix(products[v])
-        elif imputed[:, v].any() and model.preprocess_[v]:
+        imputed[:, v] = given.placed & ~data.mask[:, v]
+        estimator = _learn(model, given, completion, v, room) if is_used else None
+        if estimator and estimator.n_tried < FEWEST_TRIED and imputed[:, v].any():
             message = f"too few samples link view {name!r} to another: it is filled with its means"
             warnings.warn(message, DataWarning, stacklevel=2)
-        lazy = _Completed(
-            view,
-            observed,
-            placed,
-            walk,
-            mix,
-            ObservedAnchors(view, observed, batch, walk.anchors, room),
-        )
-        held = is_in_memory(view) and 8 * lazy.shape[0] * lazy.shape[1] <= room
+        lazy = _Completed(given, v, estimator)
+        held = is_in_memory(data.views[v]) and 8 * lazy.shape[0] * lazy.shape[1] <= room
         completed[v] = lazy[:] if held else lazy
-        quality.append((name, int(imputed[:, v].sum()), int(n_tried[v]), error))
+        tested = (estimator.n_tried, estimator.relative_error) if estimator else (0, np.nan)
+        quality.append((name, int(imputed[:, v].sum()), *tested))
     return Imputation(
-        data.replace(views=completed, mask=model.mask_ | imputed),
+        data.replace(views=completed, mask=data.mask | imputed),
         imputed,
         pd.DataFrame(quality, columns=["view", "n_imputed", "n_tried", "relative_error"]),
     )
 
 
-class _Completed(LazyView):
-    """A view whose missing rows and empty cells are estimated as they are read."""
+@dataclass(frozen=True)
+class _Input:
+    """Samples with the model's views and features, and how to prepare them."""
 
-    def __init__(
-        self,
-        view: View,
-        observed: np.ndarray,
-        placed: np.ndarray,
-        walk: RandomWalk,
-        mix: np.ndarray,
-        anchors: ObservedAnchors,
-    ) -> None:
-        self._view = view
-        self._observed = observed
-        self._placed = placed
-        self._walk = walk
-        self._mix = mix
-        self._anchors = anchors
-        self.shape = view.shape
+    data: Dataset
+    preprocessing: Preprocessing
+    batch: np.ndarray
+    is_fitted: bool
+
+    @cached_property
+    def placed(self) -> np.ndarray:
+        """Which samples have a view that is in use."""
+        return self.data.mask[:, self.preprocessing.views].sum(axis=1) > 0
+
+    def prepared(self, rows: np.ndarray) -> PreparedViews:
+        """Return some ascending rows, prepared."""
+        used = self.preprocessing.views
+        views = [rows_of(self.data.views[v], rows) for v in used]
+        mask = self.data.mask[rows][:, used]
+        hashes = np.zeros(mask.shape, np.uint64)
+        for at, v in enumerate(used):
+            hashes[mask[:, at], at] = hash_rows(views[at][mask[:, at]], v)
+        batch = self.batch[rows]
+        return self.preprocessing.apply(RawRows(views, mask, batch, row_hashes(hashes, batch)))
+
+
+def _fitted_input(model: MultiViewClustering, X: Any, mask: Any) -> _Input | None:
+    """Return the input if it is the fit's, with the very same values in the same order."""
+    given = X.values() if isinstance(X, Mapping) else X if isinstance(X, list | tuple) else ()
+    if any(view is None for view in given):
+        return None
+    data = as_dataset(X, mask)
+    if data.n_samples != len(model.labels_):
+        return None
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        if not model.was_fitted_on(data):
+            return None
+    data = data.replace(view_names=model.view_names_)
+    return _Input(data, model.predictor.preprocessing, batch_codes(model, data), True)
+
+
+def _new_input(model: MultiViewClustering, X: Any, mask: Any) -> _Input:
+    """Match new samples to the fit, check them, and correct their new batches."""
+    predictor = model.predictor
+    if predictor.donors is None:
+        raise InputError(
+            "these are not the data that the model was fitted on, and it keeps no values to impute "
+            "new samples from, since it has one view or was saved by dmvc 0.2 or before; give the "
+            "data of the fit, with the same mask and batches, or fit it again"
+        )
+    data, places = predictor.match(X, mask)
+    schema = predictor.schema.with_batches_of(data)
+    with (
+        passing_store(model.store) as store,
+        open_passes(model, data, places, store=store, schema=schema) as (_, engine, blocks),
+    ):
+        scan, learned = scan_new(predictor, engine, blocks, schema)
+        warn_if_unlike(engine, scan, blocks.id_of, predictor.reference, learned)
+
+    views: list[View] = [sparse.csr_array((data.n_samples, width)) for width in schema.widths]
+    present = np.zeros((data.n_samples, len(views)), bool)
+    for at, v in enumerate(places or range(len(views))):
+        views[v] = data.views[at]
+        present[:, v] = data.mask[:, at]
+    names = {"view_names": schema.names, "feature_names": schema.features}
+    data = data.replace(views=views, mask=present, **names)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        return _Input(data, learned, schema.batch_codes(data), False)
+
+
+def _completion(model: MultiViewClustering) -> Completion:
+    """Return the stage that scores the model's donors. It sets no measured view aside."""
+    predictor = model.predictor
+    donors = predictor.donors.samples if predictor.donors else predictor.anchors
+    moments = anchor_moments(donors, np.arange(len(donors), dtype=np.int32), donors.present > 0)
+    views = np.arange(len(moments))
+    weights = predictor.preprocessing.view_weights
+    return Completion(donors, moments, weights, np.full(len(views), ABSENT), views)
+
+
+def _learn(
+    model: MultiViewClustering, given: _Input, completion: Completion, v: int, room: int
+) -> ViewEstimator:
+    """Learn to estimate a view. The fit's own data has the values of all donors, however wide."""
+    learned = model.predictor.preprocessing
+    at = learned.views.index(v)
+    index = np.flatnonzero(completion.donors.present[at])
+    if given.is_fitted:
+        rows = completion.donors.rows[index]
+        followed = getattr(model, "sieved_rows_", None)
+        rows = rows if followed is None else followed[rows]
+        index = index[np.argsort(rows)]
+        view = rows_at(given.data.views[v], np.sort(rows))
+        batch = given.batch[np.sort(rows)]
+    else:
+        kept = model.predictor.donors
+        assert kept
+        view = kept.values[at]
+        index = index[: view.shape[0]]
+        batch = kept.batch[index]
+    scale = Scale.of(learned.preparations[at])
+    join = join_sparse if is_sparse(view) else join_dense
+    values = join((scale.forward(piece) for _, piece in iter_pieces(view)), room)
+    donors = ViewDonors.of(completion, at, index, view.shape[1])
+    samples = completion.donors.as_samples(index, learned)
+    return learn_estimator(donors, samples, batch, values, scale)
+
+
+class _Completed(LazyView):
+    """A view whose missing rows and empty cells are estimated as they are read.
+
+    Without an estimator the fit has ignored it, and it gets its means.
+    """
+
+    def __init__(self, given: _Input, v: int, estimator: ViewEstimator | None) -> None:
+        self._given = given
+        self._view = given.data.views[v]
+        self._observed = given.data.mask[:, v]
+        self._estimator = estimator
+        if estimator is None:
+            self._means = column_means(rows_at(self._view, np.flatnonzero(self._observed)))
+        self.shape = self._view.shape
         self.dtype = np.dtype(np.float64)
 
     def read(self, start: int, stop: int) -> Matrix:
         values = np.empty((stop - start, self.shape[1]))
-        step = max(PIECE_BYTES // (8 * max(self.shape[1], self._walk.width)), 16)
+        widest = max(8 * self.shape[1], sum(map(row_bytes, self._given.data.views)), _LINK_BYTES)
+        step = max(PIECE_BYTES // widest, 16)
         for first in range(start, stop, step):
             rows = np.arange(first, min(first + step, stop))
             piece = values[first - start : first - start + len(rows)]
             piece[:] = to_dense(rows_of(self._view, rows))
-            piece[~self._observed[rows]] = np.nan
-            gaps = np.isnan(piece).any(axis=1) & self._placed[rows]
-            if gaps.any():
-                estimate = self._estimate(rows[gaps])
-                piece[gaps] = np.where(np.isnan(piece[gaps]), estimate, piece[gaps])
+            observed = self._observed[rows]
+            piece[~observed] = np.nan
+            has_gaps = np.isnan(piece).any(axis=1) & self._given.placed[rows]
+            for has_view in (False, True):
+                gaps = has_gaps & (observed == has_view)
+                if gaps.any():
+                    estimate = self._estimate(rows[gaps], has_view)
+                    piece[gaps] = np.where(np.isnan(piece[gaps]), estimate, piece[gaps])
         return values
 
-    def _estimate(self, rows: np.ndarray) -> np.ndarray:
-        anchors = self._anchors
-        means = anchors.means[anchors.batch[rows]]
-        by_steps = self._walk.probabilities(rows, anchors.anchor_index)
-        weights = sum(map(operator.mul, by_steps, self._mix))
-        return np.clip(means + anchors.deviations(weights), *anchors.bounds)
-
-
-def _try_hidden_rows(
-    model: MultiViewClustering, subset: Subset, wanted: list[int], progress: Progress
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return per view the sum of `_products` over several refits, and the rows hidden in them."""
-    data = subset.data
-    used = used_views(model)
-    seed = seed_of(model.random_state)
-    random = np.random.default_rng(seed)
-    can_hide = data.mask & np.isin(np.arange(data.n_views), np.intersect1d(wanted, used))
-    can_hide &= data.mask[:, used].sum(axis=1, keepdims=True) > 1
-    products = np.zeros((data.n_views, len(STEPS) + 1, len(STEPS) + 1))
-    n_tried = np.zeros(data.n_views, int)
-    for done in range(_MOST_REFITS):
-        if not can_hide[:, n_tried < _ENOUGH_TRIED].any():
-            break
-        progress("trying hidden rows", done, _MOST_REFITS)
-        pool = subset.order[can_hide[subset.order].any(axis=1)]
-        # No view may lose so many rows that the refit says nothing of the fit.
-        quota = np.ceil(_HIDDEN_SHARE * data.mask.sum(axis=0))
-        hidden = np.zeros_like(can_hide)
-        for row in random.permutation(pool)[: int(np.ceil(_HIDDEN_SHARE * data.n_samples))]:
-            options = np.flatnonzero(can_hide[row] & (quota > 0))
-            if len(options):
-                v = int(random.choice(options))
-                hidden[row, v] = True
-                quota[v] -= 1
-        can_hide &= ~hidden
-        rest = data.replace(mask=data.mask & ~hidden)
-        again = refit(model, subset.n_clusters, rest, used, seed)
-        if again is None:
-            continue
-        walk = RandomWalk(again)
-        for v in np.flatnonzero(hidden.any(axis=0) & (data.mask & ~hidden).any(axis=0)).tolist():
-            standardise = model.preprocess_[v] in ("continuous", "counts")
-            products[v] += _products(subset, v, hidden[:, v], walk, standardise)
-            n_tried[v] += hidden[:, v].sum()
-        del again, walk  # before the next refit needs their memory
-    return products, n_tried
-
-
-def _products(
-    subset: Subset, v: int, hidden: np.ndarray, walk: RandomWalk, standardise: bool
-) -> np.ndarray:
-    """Return the inner products of the walks' deviations from the mean and, last, the true ones."""
-    has = subset.data.mask[:, v]
-    rows = np.flatnonzero(hidden)
-    shares = walk.probabilities(rows, np.flatnonzero((has & ~hidden)[walk.anchors]))
-    products = np.zeros((len(STEPS) + 1, len(STEPS) + 1))
-    step = max(_CELLS_AT_ONCE // len(has), 1)
-    for _, band in column_bands(subset.data.views[v], np.arange(len(has)), step):
-        anchors = ObservedAnchors(band, has & ~hidden, subset.batch, walk.anchors)
-        true = to_dense(band[rows]) - anchors.means[subset.batch[rows]]
-        terms = np.stack([*map(anchors.deviations, shares), true])
-        terms[:, np.isnan(true)] = 0
-        if standardise:
-            known = np.ma.masked_invalid(to_dense(band)[has])
-            varies = np.ma.filled(known.max(axis=0) > known.min(axis=0), False)
-            terms /= np.where(varies, np.ma.filled(known.astype(float).std(axis=0), 0), np.inf)
-        products += np.tensordot(terms, terms, ([1, 2], [1, 2]))
-    return products
-
-
-def _best_mix(products: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return the non-negative mix with the least squared error, and that over the mean's."""
-    values, vectors = np.linalg.eigh(products / products[-1, -1])
-    root = (vectors * np.sqrt(values.clip(0))).T
-    mix, residual = nnls(root[:, :-1], root[:, -1])
-    return mix, residual**2
+    def _estimate(self, rows: np.ndarray, has_view: bool) -> np.ndarray:
+        if self._estimator is None:
+            return self._means
+        estimate = self._estimator.cells if has_view else self._estimator.rows
+        return estimate(self._given.prepared(rows), self._given.batch[rows])
 
 
 def _position(data: Dataset, name: str) -> int:

@@ -1,156 +1,229 @@
-"""Neighbour imputation: averages of a view over the anchors that a random walk reaches."""
+"""Estimate one view's values from the donors that `dmvc.complete_views` would choose.
 
-from typing import Any
+On the prepared scale, which for counts is ln(1 + x), the estimate of sample i in batch b is
+
+    level_b + sum_t a_t W_t[i] Z + a_0 (x_i - W_1[i] X) B.
+
+Z holds the donors' values less their batches' levels. W_t weighs the nearest 10, 40 or 160 of them
+by the other views. The last term allows for how the sample's own prepared rows x in those views
+differ from its donors', by a ridge regression B. Few donors are best where the views are closely
+tied, and the mean where a feature is noise, so the mix a is fitted by holding out each donor.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import nnls
 
-from dmvc.data.views import (
-    Matrix,
-    View,
-    is_sparse,
-    iter_pieces,
-    membership,
-    rows_at,
-    scale_rows,
-    to_dense,
-)
-from dmvc.partition.coarsening import GROUP_LINKS, thinned
-from dmvc.preprocessing.columns import extremes
-from dmvc.runtime.memmap import join_dense, join_sparse, take_mapped
+from dmvc.data.views import Matrix, is_sparse, membership, stack_rows, to_dense
+from dmvc.graph.completion import DONOR_COUNTS, Completion, donor_weights
+from dmvc.graph.neighbours import TILE_ROWS
+from dmvc.preprocessing.batches import without_tiny_batches
+from dmvc.preprocessing.preparation import Preparation
+from dmvc.preprocessing.prepared import PreparedViews
 
-#: The lengths of the walks.
-STEPS = (1, 2, 4)
-_MOST_DENSE_ANCHORS = 5000
+#: The counts of donors, from those that complete a view for the graph.
+_COUNTS = [(factor * DONOR_COUNTS[0], factor * DONOR_COUNTS[1]) for factor in (1, 4, 16)]
+#: With fewer donors to hold out than this, a view gets its means.
+FEWEST_TRIED = 5
+#: The regression takes the dense views of up to so many prepared columns, and so many coefficients.
+_WIDEST_PREDICTOR = 512
+_MOST_COEFFICIENTS = 2**22
+#: Keeps the levels of batches that share no neighbours from drifting apart.
+_LEVEL_RIDGE = 0.1
+_CELLS_AT_ONCE = 2**18
 
 
-class RandomWalk:
-    """Random walks on a fitted estimator's graph, from samples to anchors.
+@dataclass(frozen=True)
+class Scale:
+    """The logarithm that a view's preparation takes, in its `unit`, or None for no logarithm."""
 
-    On a large graph between all samples, each step keeps a fair sample of the places reached.
+    unit: float | None
+
+    @classmethod
+    def of(cls, preparation: Preparation) -> "Scale":
+        """Return the scale of a view that is so prepared."""
+        if preparation.reduction:
+            normalisation = preparation.reduction.normalisation
+            return cls(None if normalisation.recipe in ("given", "peaks") else normalisation.unit)
+        return cls(preparation.unit if preparation.kind in ("counts", "tfidf") else None)
+
+    def forward(self, rows: Matrix) -> Matrix:
+        """Return a float64 copy of the input's rows on this scale."""
+        rows = rows.astype(np.float64)
+        if self.unit:
+            cells = rows.data if is_sparse(rows) else rows
+            np.copysign(np.log1p(np.abs(cells) / self.unit), cells, out=cells)
+        return rows
+
+    def backward(self, values: np.ndarray) -> np.ndarray:
+        """Return dense values on this scale in the units of the input."""
+        return np.copysign(self.unit * np.expm1(np.abs(values)), values) if self.unit else values
+
+
+@dataclass(frozen=True)
+class ViewDonors:
+    """The donors of one view, and how a sample finds its own among them."""
+
+    completion: Completion
+    #: The view among those in use, and the completion's donors whose values in it are known.
+    v: int
+    index: np.ndarray
+    #: Per view that the regression takes: those donors' prepared rows, and which of them have it.
+    predictors: dict[int, tuple[np.ndarray, np.ndarray]]
+
+    @classmethod
+    def of(cls, completion: Completion, v: int, index: np.ndarray, width: int) -> "ViewDonors":
+        """Choose the views that the regression of a view with `width` features takes."""
+        donors = completion.donors
+        room = _MOST_COEFFICIENTS // width
+        predictors = {}
+        for u in np.argsort(-completion.view_weights, kind="stable").tolist():
+            features = donors.features_t[u]
+            if u != v and not is_sparse(features) and len(features) <= min(room, _WIDEST_PREDICTOR):
+                predictors[u] = (donors.view_rows(u, index), donors.present[u, index])
+                room -= len(features)
+        return cls(completion, v, index, predictors)
+
+    def weights(self, samples: PreparedViews, by_own_view: bool = False) -> list[sparse.csr_array]:
+        """Return each W_t (samples, donors). A row sums to 1, or is empty without a shared view."""
+        parts = []
+        for start in range(0, len(samples), TILE_ROWS):
+            tile = samples[start : start + TILE_ROWS]
+            scores = self.completion.scores(tile, self.v, by_own_view)
+            scores = np.ascontiguousarray(scores[:, self.index])
+            parts.append([donor_weights(scores, counts) for counts in _COUNTS])
+        return [stack_rows(list(each)).astype(np.float64) for each in zip(*parts, strict=True)]
+
+    def gaps(self, samples: PreparedViews, W: sparse.csr_array) -> np.ndarray:
+        """Return x - W X as (samples, columns), with 0 in a view that either side lacks."""
+        parts = [np.zeros((len(samples), 0))]
+        for u, (rows, present) in self.predictors.items():
+            share = W @ present
+            is_known = samples.mask[:, u] & (share > 0)
+            gaps = samples.views[u] - W @ rows / np.where(is_known, share, 1)[:, None]
+            parts.append(gaps * is_known[:, None])
+        return np.hstack(parts)
+
+
+@dataclass(frozen=True)
+class ViewEstimator:
+    """What has been learned about one view, all on its `scale`."""
+
+    donors: ViewDonors
+    scale: Scale
+    #: Donors x features, with the column's mean in an empty cell.
+    values: Matrix
+    #: Donors x batches, and batches x features. The last batch stands for all others.
+    of_batch: sparse.csr_array
+    levels: np.ndarray
+    #: a_0 B, and the other a_t.
+    coefficients: np.ndarray
+    mix: np.ndarray
+    #: Each feature's lowest and highest value.
+    bounds: np.ndarray
+    #: The donors that were held out, and their squared error over that of the levels.
+    n_tried: int
+    relative_error: float
+
+    def rows(self, samples: PreparedViews, batch: np.ndarray) -> np.ndarray:
+        """Estimate the view from the samples' other views, in the units of the input."""
+        weights = self.donors.weights(samples)
+        W = sum(a * each for a, each in zip(self.mix, weights, strict=True))
+        linear = self.donors.gaps(samples, weights[1]) @ self.coefficients
+        return self._in_units(self._deviations(W) + linear, batch)
+
+    def cells(self, samples: PreparedViews, batch: np.ndarray) -> np.ndarray:
+        """Estimate the view for samples that have a part of it, which chooses the donors too."""
+        W = self.donors.weights(samples, by_own_view=True)[1]
+        return self._in_units(self._deviations(W), batch)
+
+    def _deviations(self, W: sparse.csr_array) -> np.ndarray:
+        return to_dense(W @ self.values) - (W @ self.of_batch) @ self.levels
+
+    def _in_units(self, deviations: np.ndarray, batch: np.ndarray) -> np.ndarray:
+        levels = self.levels[np.where(batch < len(self.levels), batch, -1)]
+        return self.scale.backward(np.clip(levels + deviations, *self.bounds))
+
+
+def learn_estimator(
+    donors: ViewDonors, samples: PreparedViews, batch: np.ndarray, values: Matrix, scale: Scale
+) -> ViewEstimator:
+    """Learn from the donors themselves: their prepared rows, batches, and values on the scale.
+
+    Empty cells of `values` are filled in place.
     """
+    weights = donors.weights(samples)
+    is_tried = weights[0].sum(axis=1) > 0
+    # What the donors' neighbours leave of their values is ``unexplained @ values``.
+    unexplained = sparse.diags_array(is_tried.astype(float)) - weights[1]
 
-    def __init__(self, model: Any) -> None:
-        self.anchors = model.anchor_indices_
-        self._affinity = model.affinity_
-        self._sparse = len(self.anchors) == len(model.labels_) > _MOST_DENSE_ANCHORS
-        if not self._sparse:
-            self._transition = _row_normalised(self._edges(self.anchors))
+    n_batches = batch.max() + 2
+    of_batch = membership(without_tiny_batches(batch) % n_batches, n_batches).T.tocsr()
+    to_offsets = _ridge((unexplained @ of_batch).toarray(), _LEVEL_RIDGE) @ unexplained
+    has_own_level = (of_batch.sum(axis=0) > 0) & (np.arange(n_batches) < n_batches - 1)
+    gaps = donors.gaps(samples, weights[1])
+    to_coefficients = _ridge(gaps, np.vdot(gaps, gaps) / max(gaps.shape[1], 1) + 1e-12)
+    leverage = np.vecdot(gaps, to_coefficients.T)[:, None]
 
-    @property
-    def width(self) -> int:
-        """About the most anchors that a walk from one sample reaches."""
-        return GROUP_LINKS**2 if self._sparse else len(self.anchors)
+    preparation = samples.preprocessing.preparations[donors.v]
+    products = np.zeros((len(_COUNTS) + 2,) * 2)
+    learned = []
+    for band, is_empty in _filled_bands(values):
+        offsets = to_offsets @ band
+        common = np.mean(band - of_batch @ offsets, axis=0)
+        levels = np.where(has_own_level[:, None], common + offsets, band.mean(axis=0))
+        Z = band - of_batch @ levels
+        residuals = unexplained @ Z
+        B = to_coefficients @ residuals
+        held_out = (gaps @ B - leverage * residuals) / (1 - leverage)
+        terms = np.stack([*(W @ Z for W in weights), held_out, Z * is_tried[:, None]])
+        terms[:, is_empty] = 0
+        if preparation.kind in ("continuous", "counts"):
+            terms /= np.where(np.ptp(band, axis=0) > 0, band.std(axis=0), np.inf)
+        products += np.tensordot(terms, terms, ([1, 2], [1, 2]))
+        learned.append((levels, B, np.stack([band.min(axis=0), band.max(axis=0)])))
 
-    def probabilities(self, rows: np.ndarray, ends: np.ndarray) -> list[Matrix]:
-        """Return per step rows x ends: the chance of each end, given that it is one of these."""
-        reached = self._edges(rows) if self._sparse else self._edges(rows).toarray()
-        probabilities = []
-        for more in np.diff(STEPS, prepend=1):
-            for _ in range(more):
-                reached = self._step(reached) if self._sparse else reached @ self._transition
-            probabilities.append(_row_normalised(reached[:, ends]))
-        return probabilities
-
-    def _step(self, reached: sparse.csr_array) -> sparse.csr_array:
-        weights, rows = _used_columns(reached)
-        return thinned((weights @ self._edges(rows)).sorted_indices())
-
-    def _edges(self, rows: np.ndarray) -> sparse.csr_array:
-        return abs(sparse.csr_array(take_mapped(self._affinity, rows)))
+    levels, B, bounds = map(np.hstack, zip(*learned, strict=True))
+    n_tried = int(is_tried.sum())
+    mix, error = _best_mix(products, n_tried)
+    found = (mix[-1] * B, mix[:-1], bounds, n_tried, error)
+    return ViewEstimator(donors, scale, values, of_batch, levels, *found)
 
 
-class ObservedAnchors:
-    """The anchors that have a view, and the view's means by batch.
+def _ridge(X: np.ndarray, penalty: float) -> np.ndarray:
+    """Return (X'X + penalty I)^-1 X'."""
+    return np.linalg.solve(X.T @ X + penalty * np.eye(X.shape[1]), X.T)
 
-    Attributes
-    ----------
-    anchor_index : ndarray
-        Their positions among the anchors.
-    values : ndarray or csr_array
-        Their rows, with means in the empty cells. Past `room` bytes they are memory-mapped.
-    means : ndarray
-        The column means of each batch, and last those of all.
-    bounds : ndarray
-        Each column's lowest and highest value.
+
+def _filled_bands(values: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Put the columns' means in the empty cells, and yield dense bands with where those were."""
+    step = max(_CELLS_AT_ONCE // values.shape[0], 1)
+    columns = values.tocsc() if is_sparse(values) else values
+    means = np.zeros(values.shape[1])
+    for start in range(0, values.shape[1], step):
+        band = to_dense(columns[:, start : start + step])
+        is_empty = np.isnan(band)
+        # A column that no donor has keeps its NaN.
+        with np.errstate(invalid="ignore"):
+            means[start : start + step] = np.nansum(band, axis=0) / np.sum(~is_empty, axis=0)
+        np.copyto(band, means[start : start + step], where=is_empty)
+        yield band, is_empty
+    if is_sparse(values):
+        is_empty = np.isnan(values.data)
+        values.data[is_empty] = means[values.indices[is_empty]]
+
+
+def _best_mix(products: np.ndarray, n_tried: int) -> tuple[np.ndarray, float]:
+    """Return the non-negative mix with the least squared error, and that over the levels'.
+
+    `products` are the inner products of the terms and, last, of the true deviations.
     """
-
-    def __init__(
-        self,
-        view: View,
-        observed: np.ndarray,
-        batch: np.ndarray,
-        anchors: np.ndarray,
-        room: int = 2**62,
-    ) -> None:
-        self.means, self.bounds = _column_statistics(view, observed, batch, batch.max() + 1)
-        self.anchor_index = np.flatnonzero(observed[anchors])
-        self.batch = batch
-        anchor_batch = batch[anchors[self.anchor_index]]
-        self._of_batch = membership(anchor_batch % len(self.means), len(self.means)).T.tocsr()
-        rows = rows_at(view, anchors[self.anchor_index])
-        pieces = (
-            self._filled(piece, anchor_batch[start : start + piece.shape[0]])
-            for start, piece in iter_pieces(rows)
-        )
-        join = join_sparse if is_sparse(view) else join_dense
-        self.values = join(pieces, room) if rows.shape[0] else rows
-
-    def deviations(self, weights: Matrix) -> np.ndarray:
-        """Return weighted sums of their deviations from the means of their batches."""
-        expected = weights @ self._of_batch @ self.means
-        values = self.values
-        if is_sparse(weights) and weights.shape[1]:
-            weights, rows = _used_columns(weights)
-            values = take_mapped(values, rows)
-        return to_dense(weights @ values) - expected
-
-    def _filled(self, rows: Matrix, batch: np.ndarray) -> Matrix:
-        values = rows.astype(np.float64)
-        if is_sparse(values):
-            empty = np.isnan(values.data)
-            values.data[empty] = self.means[-1, values.indices[empty]]
-        else:
-            np.copyto(values, self.means[batch], where=np.isnan(values))
-        return values
-
-
-def _column_statistics(
-    view: View, observed: np.ndarray, batch: np.ndarray, n_batches: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the column means of each batch and then of all, and the lowest and highest values."""
-    sums, counts = np.zeros((2, n_batches + 1, view.shape[1]))
-    low, high = np.full((2, view.shape[1]), np.nan)
-    for start, piece in iter_pieces(view):
-        span = slice(start, start + piece.shape[0])
-        rows = piece[observed[span]].astype(np.float64)
-        codes = batch[span][observed[span]]
-        if not len(codes):
-            continue
-        members = np.vstack([codes == np.arange(n_batches)[:, None], np.ones(len(codes))])
-        lowest, highest = extremes(rows)
-        low = np.fmin(low, lowest)
-        high = np.fmax(high, highest)
-        if is_sparse(rows):
-            empty = rows.copy()
-            empty.data = np.isnan(rows.data).astype(float)
-            rows.data = np.nan_to_num(rows.data)
-        else:
-            empty = np.isnan(rows)
-            rows = np.nan_to_num(rows)
-        sums += members @ rows
-        counts += members.sum(axis=1, keepdims=True) - members @ empty
-    means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)
-    return np.where(counts > 0, means, means[-1]), np.stack([low, high])
-
-
-def _used_columns(matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
-    """Return a matrix without its empty columns, and the numbers of the others."""
-    used, indices = np.unique(matrix.indices, return_inverse=True)
-    parts = (matrix.data, indices, matrix.indptr)
-    return sparse.csr_array(parts, (matrix.shape[0], len(used))), used
-
-
-def _row_normalised(weights: Matrix) -> Matrix:
-    total = weights.sum(axis=1)
-    return scale_rows(weights.astype(np.float64), 1 / np.where(total > 0, total, 1))
+    if n_tried < FEWEST_TRIED or not products[-1, -1] > 0:
+        return np.zeros(len(products) - 1), np.nan
+    values, vectors = np.linalg.eigh(products / products[-1, -1])
+    root = (vectors * np.sqrt(values.clip(0))).T
+    mix, residual = nnls(root[:, :-1], root[:, -1])
+    return mix, residual**2

@@ -138,17 +138,17 @@ def impute(
     overwrite: Overwrite = False,
     memory: Memory = None,
 ) -> None:
-    """Estimate the views that samples lack, from a finished run and the same input."""
+    """Estimate the views that samples lack: those of a finished run's own input, or new ones."""
     from dmvc.analysis import imputation
     from dmvc.io.options import Joining
     from dmvc.methods.registry import load_model
     from dmvc.storage.output import check_target
     from dmvc.storage.ownership import refuse_inputs
 
-    files = reading.files(inputs, known.for_batches("in impute"))
+    files = _new_samples(inputs, reading, known, "in impute")
     refuse_inputs([out], files.files())
     check_target(out, imputation.SAVED_IMPUTATION, overwrite)
-    model = load_model(run, memory=memory)
+    model = load_model(run, samples=False, memory=memory)
     data, _ = files.load(Joining(memory=memory), note)
     with progress_bar() as progress:
         found = imputation.impute(model, data, views=only or None, progress=progress)

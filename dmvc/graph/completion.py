@@ -35,7 +35,7 @@ from dmvc.preprocessing.sizing import INDEX_ANCHORS, MOST_EXACT_ROWS, SUBSAMPLE_
 from dmvc.runtime.serialization import stored_as
 
 #: The numbers of near donors, and of all. Each set has half of the weight.
-_DONORS = (5, 10)
+DONOR_COUNTS = (5, 10)
 #: The donors on which the views are tested for wrong pairs, and the fewest that can show any.
 _TESTED_ROWS = 256
 _FEWEST_TESTS = 100
@@ -125,27 +125,36 @@ class Completion:
                 part.append(self._donors(K, has, own[rows], v))
         return mask, [spread_rows(stack_rows(part), is_asked) for part in parts]
 
+    def scores(self, samples: PreparedViews, v: int, by_own_view: bool = False) -> np.ndarray:
+        """Return a tile of samples' scores of the donors for view v, which may count in them."""
+        own = self.donors.index_of(samples.hashes)
+        K = similarities(self.donors, self.moments, samples, own)
+        return self._by_other_views(K, samples.mask, own, v, np.arange(len(own)), by_own_view)
+
     @cached_property
     def _rows(self) -> list[Matrix]:
         everyone = np.arange(len(self.donors))
         return [self.donors.view_rows(v, everyone) for v in range(len(self.moments))]
 
     def _by_other_views(
-        self, K: np.ndarray, mask: np.ndarray, own: np.ndarray, v: int, rows: np.ndarray
+        self,
+        K: np.ndarray,
+        mask: np.ndarray,
+        own: np.ndarray,
+        v: int,
+        rows: np.ndarray,
+        and_v: bool = False,
     ) -> np.ndarray:
         """Return some rows' scores of the donors that have view v, and `ABSENT` for the rest."""
         weights = mask[rows] * self.view_weights.astype(np.float32)
-        weights[:, v] = 0
+        weights[:, v] *= and_v
         scores = np.empty((len(rows), len(self.donors)), np.float32)
         _fuse(K, rows, weights, self.donors.present, v, own[rows], scores)
         return scores
 
     def _donors(self, K: np.ndarray, mask: np.ndarray, own: np.ndarray, v: int) -> sparse.csr_array:
         scores = self._by_other_views(K, mask, own, v, np.flatnonzero(~mask[:, v]))
-        indices, weights = _nearest(scores)
-        used = weights > 0
-        counts = spread_rows(used.sum(axis=1), ~mask[:, v])
-        return csr_from_counts(counts, indices[used], weights[used], len(self.donors))
+        return spread_rows(donor_weights(scores), ~mask[:, v])
 
     def _test(
         self, K: np.ndarray, mask: np.ndarray, own: np.ndarray, v: int
@@ -157,7 +166,7 @@ class Completion:
         """
         rows = np.flatnonzero(mask[:, v] & (mask.sum(axis=1) > 1))
         others = self._by_other_views(K, mask, own, v, rows)
-        is_tested = (others > ABSENT).sum(axis=1) > 2 * _DONORS[1]
+        is_tested = (others > ABSENT).sum(axis=1) > 2 * DONOR_COUNTS[1]
         rows = rows[is_tested]
         others = others[is_tested]
         alone = np.where(others > ABSENT, K[v, rows], ABSENT)
@@ -210,9 +219,18 @@ def donor_rows(prepared: PreparedViews, seed: int) -> np.ndarray:
     return spread_anchors(prepared, rows[:SUBSAMPLE_ROWS], INDEX_ANCHORS)
 
 
-def _nearest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def donor_weights(scores: np.ndarray, counts: tuple[int, int] = DONOR_COUNTS) -> sparse.csr_array:
+    """Return the weights of each row's best donors, in the shape of their scores."""
+    indices, weights = _nearest(scores, counts)
+    used = weights > 0
+    return csr_from_counts(used.sum(axis=1), indices[used], weights[used], scores.shape[1])
+
+
+def _nearest(
+    scores: np.ndarray, counts: tuple[int, int] = DONOR_COUNTS
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns of each row's highest scores, and their weights."""
-    lists = weighted_lists(*largest(scores, _DONORS[1] + 1), 1, _DONORS)
+    lists = weighted_lists(*largest(scores, counts[1] + 1), 1, counts)
     return lists.indices[:, 0], lists.weights[:, 0]
 
 

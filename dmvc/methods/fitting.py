@@ -16,6 +16,7 @@ from dmvc.graph.sample import FitSample, draw_fit_sample
 from dmvc.io.id_hashes import hash_ids
 from dmvc.methods import choosing, diagnostics, matching
 from dmvc.methods.contract import Method, Solution, label_only
+from dmvc.methods.donors import draw_donors, read_prepared
 from dmvc.methods.labelling import (
     LARGE_FIELDS,
     LEAF_FIELDS,
@@ -277,7 +278,7 @@ def _reference(sample: FitSample, solution: Solution) -> Reference:
             reads = {name: each.cut(start, stop)() for name, each in stored.reads.items()}
             labels.append(stored.label(**reads).labels)
         index = sample.subsample[: sample.shape.sample_rows]
-        members = sample.preprocessing.apply(sample.scan.read(sample.engine, sample.rows[index]))
+        members = read_prepared(sample, sample.rows[index])
         return Reference.of(members, np.concatenate(labels)[index])
     index = member_rows(sample.anchors.present.T > 0)
     members = sample.anchors.as_samples(index, sample.preprocessing)
@@ -394,6 +395,7 @@ def _result(
             sample.anchors,
             tree,
             reference,
+            draw_donors(sample),
         ),
         columns=results.columns(cluster="labels", confidence="confidence"),
         annotations=results.columns(

@@ -31,7 +31,12 @@ def _from_format_2(parts: dict[str, Any]) -> dict[str, Any]:
         search = parts["model"].get(name)
         if isinstance(search, dict) and "anchors" in search:
             search.pop("copies", None)
-    return parts | {"tree": None, "fitted_reference": None, "fitted": added | fitted}
+    return parts | {
+        "tree": None,
+        "fitted_reference": None,
+        "donors": None,
+        "fitted": added | fitted,
+    }
 
 
 def _from_format_1(parts: dict[str, Any]) -> dict[str, Any]:

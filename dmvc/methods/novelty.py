@@ -212,7 +212,7 @@ class Reference:
         limit = limits.median @ scaled + self.reach * self._deviation(weights)
         excess = self.excess(found).max(axis=0)
         # What is usual in one view must not hide how the sums rank.
-        total = np.vecdot(scaled, found.distance, axis=0)
+        total = (scaled * found.distance).sum(axis=0)
         return np.maximum(total / limit, np.where(excess > 1, excess, 0))
 
     def excess(self, found: Nearest) -> np.ndarray:
@@ -231,7 +231,7 @@ class Reference:
 
     def _deviation(self, weights: np.ndarray) -> np.ndarray:
         """Return the deviation of each row's weighted sum of standardised distances."""
-        return np.sqrt(np.maximum(np.vecdot(weights, self.correlation @ weights, axis=0), 1e-12))
+        return np.sqrt(np.maximum((weights * (self.correlation @ weights)).sum(axis=0), 1e-12))
 
 
 def member_rows(mask: np.ndarray) -> np.ndarray:

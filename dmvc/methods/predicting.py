@@ -14,6 +14,7 @@ from dmvc.errors import InputError
 from dmvc.graph.anchors import Anchors
 from dmvc.methods import new_batches, query_check
 from dmvc.methods.contract import Method, Model
+from dmvc.methods.donors import Donors
 from dmvc.methods.labelling import (
     BASIC_FIELDS,
     LEAF_FIELDS,
@@ -57,6 +58,8 @@ class Predictor:
     tree: ClusterTree | None
     #: See `reference`. Those models have none either.
     fitted_reference: Reference | None
+    #: What `dmvc.impute` needs for new samples. Those models, and fits of one view, have none.
+    donors: Donors | None
 
     @cached_property
     def numbered_tree(self) -> ClusterTree:

@@ -17,6 +17,7 @@ from dmvc.data.views import Matrix, is_sparse, iter_pieces
 from dmvc.errors import DataWarning, InputError, ResourceError
 from dmvc.graph.anchors import Anchors
 from dmvc.methods.contract import method_name
+from dmvc.methods.donors import Donors
 from dmvc.methods.labelling import LARGE_FIELDS
 from dmvc.methods.migration import migrated
 from dmvc.methods.novelty import Reference
@@ -47,6 +48,7 @@ _PARTS: dict[str, Any] = {
     "anchors": Anchors,
     "tree": ClusterTree,
     "fitted_reference": Reference,
+    "donors": Donors,
 }
 _MOST_LOADED_BYTES = 2**27
 LARGE_ATTRIBUTES = [f"{name}_" for name in LARGE_FIELDS]

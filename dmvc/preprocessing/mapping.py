@@ -16,7 +16,12 @@ from scipy.special import softmax
 from dmvc.data.views import membership
 from dmvc.preprocessing.batches import PRIOR_SAMPLES, group_count, spread_centroids
 
+#: A batch is left alone unless its squared gap is this many times what chance gives on average.
+_BEYOND_CHANCE = 3
 _ROUNDS = 7
+#: In the first rounds, pooled groups are taken to have the reference's mix. That frees a type that
+#: the shift has sent to a related one. Later they have the batch's own, which may lack some.
+_ROUNDS_OF_FITTED_MIX = 3
 #: A sample's weight in a group's offset falls with this power of its squared distance from there.
 _TRIMMING = 5
 #: A group's share of a sample falls by e over this part of the groups' mean squared radius.
@@ -130,34 +135,49 @@ def learn_mapping(groups: ReferenceGroups, Z: np.ndarray, rescale: bool) -> Batc
     scale = float(np.sqrt(groups.variance / variance)) if rescale and variance > 0 else 1.0
     median = np.median(scale * Z, axis=0)
     X = np.clip(scale * Z, median - groups.reach, median + groups.reach)
+    unmoved = BatchMapping(groups, scale, np.zeros_like(groups.means), groups.sizes)
+    if _fits_as_it_is(unmoved, X):
+        return unmoved
     shift = X.mean(axis=0) - groups.centre
     lacking = _lacking_directions(groups, X, shift)
 
     offsets = np.tile(shift - shift @ lacking @ lacking.T, (len(groups.sizes), 1))
-    mapping = BatchMapping(groups, scale, offsets, groups.sizes)
-    for _ in range(_ROUNDS):
+    mapping = replace(unmoved, offsets=offsets)
+    for done in range(_ROUNDS):
         distances = mapping.distances(X)
         R = mapping.shares(distances)
         counts = R.sum(axis=0) + 1e-12
-        offsets = _offsets(groups, X, R / (1 + distances) ** _TRIMMING, counts)
+        trimmed = R / (1 + distances) ** _TRIMMING + 1e-200
+        mix = groups.sizes if done < _ROUNDS_OF_FITTED_MIX else trimmed.sum(axis=0)
+        offsets = _offsets(groups, X, trimmed, counts, mix)
         mapping = replace(mapping, offsets=offsets - offsets @ lacking @ lacking.T, counts=counts)
     return mapping
 
 
+def _fits_as_it_is(unmoved: BatchMapping, X: np.ndarray) -> bool:
+    """Tell whether the rows' mean gap from their groups is no more than sampling would give."""
+    groups = unmoved.groups
+    shares = unmoved.shares(unmoved.distances(X)).mean(axis=0)
+    gap = X.mean(axis=0) - shares @ groups.means
+    by_chance = groups.radius * (1 / len(X) + np.sum(shares**2 / groups.sizes))
+    return bool(gap @ gap < _BEYOND_CHANCE * by_chance)
+
+
 def _offsets(
-    groups: ReferenceGroups, X: np.ndarray, trimmed: np.ndarray, counts: np.ndarray
+    groups: ReferenceGroups, X: np.ndarray, trimmed: np.ndarray, counts: np.ndarray, mix: np.ndarray
 ) -> np.ndarray:
     """Return the gaps (groups, d) between the two sides' means, shrunk towards their common one.
 
     `trimmed` (n, groups) weighs the rows X in each group, and `counts` are its samples.
+    `mix` weighs the reference's groups.
     """
     # Related types move together, since a shift can send one to the groups of another.
     pools = np.exp(-_squared_distances(groups.means, groups.means) / groups.radius)
     given = pools @ counts
     fitted = pools @ groups.sizes
-    members = trimmed @ pools + 1e-200
+    members = trimmed @ pools
     gaps = (members / members.sum(axis=0)).T @ X
-    gaps -= (pools * groups.sizes) @ groups.means / fitted[:, None]
+    gaps -= (pools * mix) @ groups.means / (pools @ mix)[:, None]
 
     pairs = given * fitted / (given + fitted)
     weights = pairs / (pairs + PRIOR_SAMPLES)

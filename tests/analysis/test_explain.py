@@ -190,9 +190,8 @@ def test_odd_fits_are_explained_and_saved(n_clusters, tmp_path):
 
 def test_other_data_is_refused(model, study):
     for other in (study.take(np.arange(119)), study.take(np.arange(120)[::-1])):
-        for work in (dmvc.explain, dmvc.impute):
-            with pytest.raises(InputError, match="fitted on"):
-                work(model, other)
+        with pytest.raises(InputError, match="fitted on"):
+            dmvc.explain(model, other)
 
 
 def test_saved_tables_come_back_and_edits_are_kept(found, tmp_path):

@@ -1,6 +1,7 @@
 """Estimates of missing views."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -9,6 +10,7 @@ import dmvc
 from dmvc import DataWarning, InputError
 from dmvc.data.views import to_dense
 from tests.analysis.planted import planted
+from tests.cells.planted import cells
 
 pytestmark = pytest.mark.filterwarnings("error::dmvc.DataWarning")
 
@@ -107,3 +109,57 @@ def test_unlinked_views_get_their_means_with_a_warning():
     assert found.data.mask.sum(axis=0).tolist() == [60, 30]
     with pytest.raises(InputError, match="no view 'rna'"):
         dmvc.impute(model, data, views="rna")
+
+
+def test_a_few_huge_counts_do_not_raise_a_negative_population():
+    views, types = cells(500)
+    doublets = np.flatnonzero(types == 0)[::10]
+    counts = views["adt"].astype(float)
+    marker = counts[types == 0].mean(axis=0).argmin()
+    usual = np.median(counts[types == 0, marker])
+    counts[doublets, marker] = 100 * usual
+    mask = np.column_stack([np.ones(500, bool), np.arange(500) % 3 > 0])
+    data = dmvc.Dataset({"rna": views["rna"], "adt": counts}, mask=mask)
+    found = dmvc.impute(dmvc.GraphClustering(4).fit(data), data, views="adt")
+    # The plain mean is ten times the usual count.
+    assert 0.7 < np.median(found.data.views[1][~mask[:, 1] & (types == 0), marker]) / usual < 2
+
+
+@pytest.mark.parametrize("model", [dmvc.TCGL(4, n_anchors=60), dmvc.GraphClustering(4)])
+def test_a_saved_model_imputes_new_samples_each_by_itself(model, tmp_path):
+    data = planted(400, 4, rate=0)
+    model.fit(data.take(np.arange(300))).save(tmp_path / "model")
+    model = dmvc.load_model(tmp_path / "model", samples=False)
+    found = dmvc.impute(model, {"view1": data.views[1][300:]})
+    assert found.imputed.sum(axis=0).tolist() == [100, 0, 100]
+    assert_array_equal(found.data.views[1], data.views[1][300:])
+    assert ((found.data.views[0] - data.views[0][300:]) ** 2).mean() < 1.35
+    one = dmvc.impute(model, [None, data.views[1][305:306], None], views="view0")
+    assert_allclose(one.data.views[0], found.data.views[0][5:6], rtol=1e-5)
+
+    shifted = dmvc.Dataset({"view1": data.views[1][300:] + 30}, batches=["new"] * 100)
+    assert ((dmvc.impute(model, shifted).data.views[0] - data.views[0][300:]) ** 2).mean() < 1.35
+
+
+def test_a_model_keeps_few_rows_of_a_wide_view_and_none_of_a_single_one(monkeypatch):
+    monkeypatch.setattr("dmvc.methods.donors._MOST_BYTES", 3 * 80 * 96)
+    data = planted(300, 3, rate=0)
+    model = dmvc.GraphClustering(3).fit(data)
+    assert dmvc.impute(model, data).quality["n_tried"].tolist() == [300] * 3
+    assert dmvc.impute(model, data.take(np.arange(9))).quality["n_tried"].tolist() == [80] * 3
+    with pytest.raises(InputError, match="keeps no values"):
+        dmvc.impute(model.fit(data.views[:1]), [data.views[0][:9]])
+
+
+@pytest.mark.slow
+def test_the_command_imputes_new_samples(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = planted(200, 3, rate=0)
+    for v, name in enumerate("ab"):
+        pd.DataFrame(data.views[v][:150]).add_prefix(name).to_csv(f"{name}.csv", index_label="id")
+    pd.DataFrame(data.views[0][150:]).add_prefix("a").to_csv("new.csv", index_label="id")
+    command("cluster", "a.csv", "b.csv", "-k", 3, "--no-explanation", "-o", "run")
+    assert "50 rows estimated" in command("impute", "run", "new.csv", "-o", "full").out
+    found = pd.read_csv("full/views/b.csv", index_col=0)
+    assert found.columns[0] == "b0"
+    assert ((found.to_numpy() - data.views[1][150:]) ** 2).mean() < 1.5

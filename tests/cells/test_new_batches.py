@@ -57,6 +57,15 @@ def test_a_batch_with_some_of_the_types_keeps_them(model, types):
     assert np.mean(found == types) > 0.8
 
 
+def test_a_batch_of_one_type_is_not_moved_towards_related_types():
+    def related(types, seed):
+        return draw(types, seed) - 0.6 * CENTRES[types]
+
+    model = dmvc.GraphClustering(4).fit([related(KNOWN, 0)])
+    found = model.predict(batch_of(related(np.zeros(200, int), 1)), types=KNOWN)
+    assert np.mean(found == 0) > 0.8
+
+
 def test_a_type_that_the_fit_lacks_stays_unassigned_in_a_new_batch(model):
     types = np.arange(500) % 5
     with pytest.warns(DataWarning, match="unlike any fitted sample"):

@@ -87,6 +87,15 @@ def test_a_model_corrects_a_new_batch(stored, run):
     assert (labels == pd.read_csv(f"{run}.csv")["cluster"]).mean() >= 0.8
 
 
+@pytest.mark.parametrize("run", ["tcgl-anchors", "ciscal"])
+@every_archive
+def test_a_model_imputes_its_own_data_and_refuses_new_samples(stored, run):
+    model = dmvc.load_model(stored / run)
+    assert dmvc.impute(model, dmvc.load("data.zarr")).data.mask.all()
+    with pytest.raises(dmvc.InputError, match="keeps no values"):
+        dmvc.impute(model, dmvc.load("new.npz"))
+
+
 @every_run
 def test_an_explanation_has_every_table_that_was_written(stored, run):
     explanation = dmvc.Explanation.load(stored / run / "explanation")

@@ -166,14 +166,3 @@ def test_tcgl_names_the_graph_method_when_it_is_large_or_refused(monkeypatch):
     monkeypatch.setattr("dmvc.methods.tcgl.estimator._LARGE_ROWS", 80)
     with pytest.warns(dmvc.DataWarning, match="--method graph"):
         dmvc.TCGL(3, n_anchors=30).fit(blobs()[0])
-
-
-@pytest.mark.slow
-def test_a_large_graph_imputes_nearly_as_a_small_one_does(monkeypatch):
-    views, _ = blobs((200,) * 3, rate=0.3)
-    model = dmvc.GraphClustering(3, n_neighbors=10).fit(views)
-    dense = dmvc.impute(model, views).data.views[0]
-    monkeypatch.setattr("dmvc.analysis.neighbour_imputation._MOST_DENSE_ANCHORS", 0)
-    sparse, lacking = dmvc.impute(model, views).data.views[0], ~model.mask_[:, 0]
-    assert_array_equal(sparse[~lacking], dense[~lacking])
-    assert 0 < np.std(sparse[lacking] - dense[lacking]) < 0.15 * np.std(dense[lacking])

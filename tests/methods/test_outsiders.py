@@ -140,8 +140,7 @@ def test_a_method_needs_no_graph_and_no_embedding(command, tmp_path):
     model = dmvc.load_model(out)
     assert type(model) is Halves and model.affinity_ is None and model.embedding_ is None
     assert acc(y, model.labels_) == acc(y, model.side_ > 0) == 1
-    with pytest.raises(dmvc.InputError, match="impute needs a model with its graph"):
-        command("impute", out, data, "-o", tmp_path / "completed")
+    assert "0 rows estimated" in command("impute", out, data, "-o", tmp_path / "completed").out
 
 
 @pytest.mark.parametrize(
