@@ -25,6 +25,8 @@ NO_WORKER_SECONDS = 120
 _POLL_SECONDS = 2
 #: A task takes this fraction of a slot's share of the jobs that are left.
 _SHARES_PER_SLOT = 3
+#: It takes no less than this fraction of its share of all, so more jobs make no more tasks.
+_LAST_SHARES_PER_SLOT = 24
 #: This bounds the work that a dead worker loses.
 _MOST_JOBS_PER_TASK = 256
 #: The requirements that this process has met, as a worker.
@@ -45,15 +47,16 @@ class Executor(Protocol):
 
 
 def task_shares(n_jobs: int, slots: int, parts: int = 1) -> Iterator[slice]:
-    """Yield which of a pass's jobs each task takes: many at first, and one at the end.
+    """Yield which of a pass's jobs each task takes: many at first, and few at the end.
 
     Every task costs the driver milliseconds, so tasks are few. The last are short, so that no
     worker waits long for another. A job of several `parts` counts as that many.
     """
     most = max(_MOST_JOBS_PER_TASK // parts, 1)
+    least = -(-n_jobs // (_LAST_SHARES_PER_SLOT * slots))
     start = 0
     while start < n_jobs:
-        count = min(-(-(n_jobs - start) // (_SHARES_PER_SLOT * slots)), most)
+        count = min(max(-(-(n_jobs - start) // (_SHARES_PER_SLOT * slots)), least), most)
         yield slice(start, start + count)
         start += count
 

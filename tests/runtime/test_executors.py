@@ -8,7 +8,7 @@ from distributed import Client
 
 from dmvc import RunError
 from dmvc.runtime.engine import Engine
-from dmvc.runtime.executors import DaskExecutor, LocalExecutor
+from dmvc.runtime.executors import DaskExecutor, LocalExecutor, task_shares
 from dmvc.runtime.sources import ArraySource
 from dmvc.runtime.stores import Field, MemoryStore
 from dmvc.runtime.zarr_store import ZarrStore
@@ -37,6 +37,14 @@ def test_results_come_in_order_and_jobs_are_taken_only_a_few_ahead(executor):
     assert next(results) == 100
     assert jobs.__length_hint__() >= 20 - 4 * executor.slots()
     assert list(results) == list(range(101, 120))
+
+
+def test_more_jobs_make_longer_tasks_and_not_more():
+    for n_jobs in (0, 1, 7, 100, 1500):
+        tasks = [range(n_jobs)[share] for share in task_shares(n_jobs, 2)]
+        assert [job for task in tasks for job in task] == list(range(n_jobs))
+        assert min(n_jobs, 6) <= len(tasks) <= 20
+    assert max(share.stop - share.start for share in task_shares(10**5, 2, parts=8)) == 32
 
 
 def test_values_that_look_like_dask_tasks_stay_values(executor):
