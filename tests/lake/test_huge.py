@@ -11,6 +11,7 @@ from scipy import sparse
 import dmvc
 from dmvc.data.dataset import LazyColumn
 from dmvc.methods.labelling import Labelled
+from dmvc.runtime.stores import remove_tree
 from dmvc.trials.masks import random_mask
 from dmvc.trials.metrics import score
 from tests.lake.lakes import QUICK, planted_lake
@@ -144,9 +145,17 @@ def test_workers_save_what_the_model_has_of_each_sample(
     collected = []
     collect = Labelled.collect
     monkeypatch.setattr(Labelled, "collect", lambda *a: collected.append(a[1]) or collect(*a))
+    left = []
+
+    def remove(folder):
+        left.extend(Path(folder).rglob("c/*/0"))
+        remove_tree(folder)
+
+    monkeypatch.setattr("dmvc.runs.workspace.remove_tree", remove)
     where = ["--scheduler", two_workers, "--store", Path("store").absolute()]
     command("cluster", *lake.write("lake"), "-o", out, *flags, *where)
     assert collected == ["labels"]
+    assert not left  # The workers have deleted the joined views.
     assert not list(Path("store").rglob("*"))
     saved = dmvc.load_model(out)
     expected = dmvc.GraphClustering(3, max_fit_rows=150).fit(

@@ -32,7 +32,7 @@ from dmvc.io.join import no_shared_id, warn_of_near_misses
 from dmvc.io.names import names_totals, read_totals
 from dmvc.io.options import Joining, Outline
 from dmvc.io.parquet.exchange import Pass
-from dmvc.io.parquet.files import File
+from dmvc.io.parquet.files import INPUT_FOLDER, File
 from dmvc.io.parquet.numbering import Pieces, UnlinkedError, number_rows
 from dmvc.io.parquet.placing import ROW_BYTES, place_rows
 from dmvc.io.parquet.reading import Allowance
@@ -169,9 +169,9 @@ def joined_dataset(lake: Lake, folder: str, joining: Joining) -> Dataset:
 
 
 def discard_joined(folder: str, joining: Joining) -> None:
-    """Have the workers delete the bulk of what `joined_dataset` has stored under a folder."""
+    """Have the workers delete the bulk of what `joined_dataset` has stored for a run's input."""
     local = local_folder(folder)
-    markers = list(local.glob(f"*/{_MARKER}")) if local else []
+    markers = list(local.glob(f"{INPUT_FOLDER}/*/{_MARKER}")) if local else []
     for marker in markers:
         marker.unlink()  # first, so that no later run takes the rest for whole
     if markers:
