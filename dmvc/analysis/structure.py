@@ -44,8 +44,8 @@ _ROWS_PER_PATTERN = 8
 #: The data are cut into few and into many clusters, whatever number the fit has.
 _CUTS = (2, 5, 15)
 #: No real cloud is exactly Gaussian, so a measure counts only as far as it is lower by this share.
-#: Counts with no clusters fall short by about as much, and weak clusters by several times more.
-_TOLERANCE = 0.005
+#: Counts and unit vectors with no clusters fall short by a little less, and weak clusters by more.
+_TOLERANCE = 0.01
 _SPARSE_COLUMNS_AT_ONCE = 2**14
 #: Preparations that would change the covariance if z-scores took their place.
 _UNSCALED_KINDS = ("embedding", "components", "none")
