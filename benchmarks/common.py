@@ -1,5 +1,6 @@
 """What several benchmarks need: clocks, peak memory, the public data, and planted data."""
 
+import json
 import os
 import subprocess
 import sys
@@ -22,6 +23,16 @@ _, status, used = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ
 with open(sys.argv[1], "w") as file:
     print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss, file=file)
 sys.exit(status != 0)
+"""
+
+_CALLER = """
+import json, pkgutil, sys, warnings
+source, benchmarks, name, arguments = sys.argv[1:]
+sys.path[:0] = [source, benchmarks]
+warnings.simplefilter("ignore")
+function = pkgutil.resolve_name(name)
+with pkgutil.resolve_name("threadpoolctl:threadpool_limits")(1):
+    print(json.dumps(function(*json.loads(arguments))))
 """
 
 
@@ -51,6 +62,13 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def cpu_timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """Return the CPU seconds of one call, and its result."""
+    start = time.process_time()
+    result = work()
+    return time.process_time() - start, result
+
+
 def median_seconds(works: dict[str, Callable[[], Any]], repeats: int = 5) -> dict[str, float]:
     """Time warm calls in turn, so that a drift in the machine's speed leaves their ratios alone."""
     rounds = [[timed(work)[0] for work in works.values()] for _ in range(repeats + 1)]
@@ -76,6 +94,13 @@ def run_python(*arguments: Any) -> Usage:
     )
 
 
+def in_version(source: Path, function: Callable, *arguments: Any) -> Any:
+    """Call a benchmark's function on one thread, with the dmvc that is unpacked in a folder."""
+    name = f"{Path(function.__code__.co_filename).stem}:{function.__name__}"
+    used = run_python("-c", _CALLER, source, ROOT / "benchmarks", name, json.dumps(arguments))
+    return json.loads(used.output.splitlines()[-1])
+
+
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     """Print a Markdown table."""
     for row in (header, ["---"] * len(header), *rows):
@@ -88,6 +113,42 @@ def meets(name: str, value: float, *, least: float = -np.inf, most: float = np.i
     bound = f"at least {least:g}" if least > -np.inf else f"at most {most:g}"
     print(f"{name}: {value:.2f} ({bound}): {'met' if met else 'a regression'}")
     return met
+
+
+def shuffled(data: Any, rate: float, seed: int) -> tuple[Any, np.ndarray]:
+    """Return a set in a random order at a missing rate, without its classes, and the order."""
+    from dmvc.trials.masks import random_mask
+
+    order = np.random.default_rng(seed).permutation(data.n_samples)
+    data = data.take(order).replace(labels=None)
+    if rate:
+        data = data.replace(mask=random_mask(data.n_samples, data.n_views, rate, seed))
+    return data, order
+
+
+def embedding_set(name: str) -> Any:
+    """Return one of the public sets of embeddings."""
+    import dmvc
+
+    with np.load(data_folder() / f"embeddings/{name}.npz") as file:
+        return dmvc.Dataset([file[key] for key in file if key != "y"], labels=file["y"])
+
+
+def side_by_side(data: Any) -> np.ndarray:
+    """Join the views for a peer, with a missing one as its mean."""
+    parts = []
+    for view, has in zip(data.views, data.mask.T, strict=True):
+        view = np.asarray(view[:], np.float32)
+        parts.append(np.where(has[:, None], view, view[has].mean(axis=0)))
+    return np.hstack(parts)
+
+
+def best_f1(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return each class's F1 with the cluster that matches it best."""
+    from sklearn.metrics.cluster import contingency_matrix
+
+    table = contingency_matrix(classes, labels)
+    return (2 * table / (table.sum(axis=1)[:, None] + table.sum(axis=0))).max(axis=1)
 
 
 def planted(classes: np.ndarray, apart: float, random: np.random.Generator, seed: int) -> Any:

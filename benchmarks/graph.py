@@ -7,13 +7,12 @@ pynndescent, igraph and Fashion-MNIST; see peers.py.
 """
 
 import sys
-import time
 import warnings
 from functools import partial
 
 import numpy as np
 from accuracy import BASELINES, larger_sets, mean_acc, show, twelve_sets
-from common import data_folder, meets, planted, print_table
+from common import best_f1, cpu_timed, data_folder, meets, planted, print_table
 from peers import fashion_views, incomplete, scaled
 from sklearn.decomposition import PCA
 from threadpoolctl import threadpool_limits
@@ -23,12 +22,6 @@ from dmvc.trials.metrics import score
 
 SEEDS = range(3)
 BOTH = {"graph": dmvc.GraphClustering, "tcgl": dmvc.TCGL}
-
-
-def cpu_timed(work):
-    start = time.process_time()
-    result = work()
-    return time.process_time() - start, result
 
 
 def acc(data, labels):
@@ -45,9 +38,10 @@ def fit(data, n_clusters, seed=0, method="graph"):
 
 
 def protocol():
-    show(table := mean_acc(twelve_sets(), ["method", "dataset"], list(BOTH)))
+    show(table := mean_acc(twelve_sets(), ["method", "dataset"], list(BOTH), [0, 0.3, 0.45]))
     show(means := table.groupby("method").mean())
-    least = {("graph", 0): 88, ("graph", 0.3): 83.5, ("tcgl", 0): 88.3, ("tcgl", 0.3): 84.5}
+    least = {("graph", 0): 88.5, ("graph", 0.3): 84.5, ("graph", 0.45): 79}
+    least |= {("tcgl", 0): 88.3, ("tcgl", 0.3): 84.5, ("tcgl", 0.45): 79}
     return [meets(f"{m} at rate {r}", means.loc[m, r], least=x) for (m, r), x in least.items()]
 
 
@@ -75,10 +69,7 @@ def rare():
     for method, seed in [*(("graph", seed) for seed in SEEDS), ("tcgl", 0)]:
         data = simulated([9950] * 10 + [100] * 5, seed)
         seconds, labels = cpu_timed(partial(fit, data, 15, seed, method))
-        both = np.array(
-            [np.bincount(labels[data.labels == g], minlength=15) for g in range(10, 15)]
-        )
-        f1 = (2 * both / (100 + np.bincount(labels, minlength=15))).max(axis=1)
+        f1 = best_f1(data.labels, labels)[10:]
         rows.append([method, seed, round(seconds, 1), np.sum(f1 >= 0.9), f1.min().round(2)])
     print_table(["", "seed", "seconds", "groups found", "lowest F1"], rows)
     return [meets("lowest F1 of a rare group", min(row[-1] for row in rows[:-1]), least=0.9)]

@@ -1,7 +1,7 @@
 """Single cells: python benchmarks/single_cell.py [PART ...].
 
-The parts are accuracy, peers, speed, batches, queries, imputation and scale. `peers` and `speed`
-need scanpy, igraph and muon, and `batches` and `queries` harmonypy; scanpy 1.11 needs
+The parts are accuracy, peers, speed, batches, mosaic, queries, imputation and scale. `peers` and
+`speed` need scanpy, igraph and muon, and `batches` and `queries` harmonypy; scanpy 1.11 needs
 `pynndescent<0.7`. `scale` needs 4 GB in the temporary folder. Times are CPU seconds on one thread.
 """
 
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import data_folder, meets, print_table, run_python
+from common import best_f1, data_folder, meets, print_table, run_python
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
@@ -50,9 +50,8 @@ def shuffled(name, seed):
 
 def rare_found(types, labels):
     """Count the types under 2% that some cluster matches with an F1 of 0.5."""
-    table = pd.crosstab(types, labels).to_numpy()
-    f1 = 2 * table / (table.sum(axis=1)[:, None] + table.sum(axis=0))
-    return int(np.sum((f1.max(axis=1) >= 0.5) & (table.sum(axis=1) < 0.02 * len(types))))
+    is_rare = np.bincount(types)[np.unique(types)] < 0.02 * len(types)
+    return int(np.sum(best_f1(types, labels)[is_rare] >= 0.5))
 
 
 @cache
@@ -285,6 +284,38 @@ def batches():
     ]
 
 
+def mosaic():
+    """Cluster a run that has RNA and antibodies with one that has RNA alone."""
+    files = [data_folder() / f"batches/{name}.h5mu" for name in ("pbmc10k", "pbmc5k")]
+    whole = dmvc.load(files, batch="run")
+    rows = []
+    for seed in SEEDS:
+        data = whole.take(np.random.default_rng(seed).permutation(whole.n_samples))
+        types = data.obs["celltype"]
+        has_both = data.mask.all(axis=1)
+        for k in (28, "auto"):
+            model = dmvc.GraphClustering(k, random_state=seed, **LOCAL).fit(data.replace(obs=None))
+            labels = model.labels_
+            sizes = np.bincount(labels)
+            shares = np.bincount(labels, has_both) / sizes
+            to_both = model.affinity_ @ has_both
+            row = {
+                "k": k,
+                "Clusters": len(sizes),
+                "Links to RNA alone": (1 - to_both[has_both].mean()) / (1 - has_both.mean()),
+                "Links from it": to_both[~has_both].mean() / has_both.mean(),
+                "In clusters of one run": sizes[abs(shares - 0.5) > 0.45].sum() / len(labels),
+                "ARI": adjusted_rand_score(types.dropna(), labels[types.notna()]),
+            }
+            rows.append(row)
+    table = pd.DataFrame(rows).groupby("k", sort=False).mean()
+    print_table(["k", *table], [[k, *row.round(3)] for k, row in table.iterrows()])
+    return [
+        meets("links across the runs over their due", table.iloc[:, 1:3].min(axis=None), least=0.6),
+        meets("% in clusters of one run", 100 * table["In clusters of one run"].max(), most=3),
+    ]
+
+
 def transferred(model, known, query):
     """Return a query's types without and with its batch named."""
     return [model.predict(each, types=known) for each in (query.replace(batches=None), query)]
@@ -434,7 +465,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     parts = {
         part.__name__: part
-        for part in (accuracy, peers, speed, batches, queries, imputation, scale)
+        for part in (accuracy, peers, speed, batches, mosaic, queries, imputation, scale)
     }
     with threadpool_limits(1):
         results = [met for name in sys.argv[1:] or parts for met in parts[name]()]

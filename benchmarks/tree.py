@@ -9,25 +9,24 @@ import warnings
 import numpy as np
 import pandas as pd
 from accuracy import twelve_sets
-from common import data_folder, meets, planted, print_table
+from common import (
+    best_f1,
+    data_folder,
+    embedding_set,
+    meets,
+    planted,
+    print_table,
+    shuffled,
+    side_by_side,
+)
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_mutual_info_score as ami
 from sklearn.metrics import adjusted_rand_score as ari
 from threadpoolctl import threadpool_limits
 
 import dmvc
-from dmvc.trials.masks import random_mask
 
 SEEDS = range(3)
-
-
-def shuffled(data, rate, seed):
-    """Return a set in a random order at a missing rate, without its classes, and the order."""
-    order = np.random.default_rng(seed).permutation(data.n_samples)
-    data = data.take(order).replace(labels=None)
-    if rate:
-        data = data.replace(mask=random_mask(data.n_samples, data.n_views, rate, seed))
-    return data, order
 
 
 def fit(data, seed, n_clusters="auto", method=dmvc.GraphClustering):
@@ -65,20 +64,6 @@ def bench():
         meets("TCGL, AMI", mean["tcgl"], least=0.72),
         meets("graph's best level", mean["graph's best level"], least=0.725),
     ]
-
-
-def embedding_set(name):
-    with np.load(data_folder() / f"embeddings/{name}.npz") as file:
-        return dmvc.Dataset([file[key] for key in file if key != "y"], labels=file["y"])
-
-
-def side_by_side(data):
-    """Join the views for a peer, with a missing one as its mean."""
-    parts = []
-    for view, has in zip(data.views, data.mask.T, strict=True):
-        view = np.asarray(view[:], np.float32)
-        parts.append(np.where(has[:, None], view, view[has].mean(axis=0)))
-    return np.hstack(parts)
 
 
 def embeddings():
@@ -160,12 +145,9 @@ def rare():
     random = np.random.default_rng(0)
     classes = random.permutation(np.repeat(np.arange(15), [499_925] * 10 + [150] * 5))
     labels = fit(planted(classes, 1, random, 0), 0).labels_
-    table = np.array(
-        [np.bincount(labels[classes == k], minlength=labels.max() + 1) for k in range(15)]
-    )
-    f1 = (2 * table / (table.sum(axis=1)[:, None] + table.sum(axis=0))).max(axis=1)
+    f1 = best_f1(classes, labels)
     print(f"{labels.max() + 1} clusters; the small groups' F1: {f1[10:].round(2)}")
-    return [meets("classes with an F1 of 0.8", np.sum(f1 >= 0.8), least=10)]
+    return [meets("classes with an F1 of 0.8", np.sum(f1 >= 0.8), least=15)]
 
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ def observed_rows(
     infinite = _cells(rows, np.isinf)
     unusable = wanted & (_count(infinite) > 0)
     if unusable.any():
-        row = unusable.argmax()
+        row = int(unusable.argmax())
         column = infinite[[row]].nonzero()[1][0]
         column = column if features is None else repr(features[column])
         raise InputError(f"view {name!r} has an infinite value at row {ids[row]}, column {column}")

@@ -113,10 +113,10 @@ class Completion:
         or shares no other with any donor.
         """
         mask = samples.mask.copy()
-        is_asked = ~mask.all(axis=1) | self.has_doubts
+        is_asked: Any = ~mask.all(axis=1) | self.has_doubts
         asked = np.flatnonzero(is_asked)
         own = self.donors.index_of(samples.hashes)
-        parts = [[sparse.csr_array((0, len(self.donors)))] for _ in samples.views]
+        parts: list[list] = [[sparse.csr_array((0, len(self.donors)))] for _ in samples.views]
         for start in range(0, len(asked), TILE_ROWS):
             rows = asked[start : start + TILE_ROWS]
             K = similarities(self.donors, self.moments, samples[rows], own[rows])

@@ -83,7 +83,7 @@ class Coverage:
             np.quantile(cosine[has], [0.1, 0.5]) if has.any() else [-2, 0]
             for cosine, has in zip(nearest.T, mask.T, strict=True)
         ]
-        low, medians = np.transpose(quantiles)
+        low, medians = np.array(quantiles).T
         spreads = np.maximum(medians - low, 1e-4)
         return cls(samples.preprocessing, Anchors.of(samples[rows], rows), medians, spreads)
 

@@ -46,6 +46,9 @@ _CLOSE_SCORE = 0.97
 #: A cut into nearly all the pieces is well separated by construction.
 _PIECES_PER_CANDIDATE = 1.2
 _MOSTLY = 0.7
+#: The samples that one is linked to, and the factor by which a score must fall to have peaked.
+_NEIGHBOURHOOD = 15
+_DIP = 1.2
 #: Candidates reach this many times the number that the dendrogram's own score prefers.
 _REACH = 4
 #: Where no separation is measured, a clear jump in the linkage decides between close scores.
@@ -181,6 +184,8 @@ class _Cuts:
             trials = self._separations([k for k in tried if k <= 2 * _EVERY_UP_TO])
         else:
             rows = trials = self._separations(tried)
+        if not counts:
+            rows = _without_rising_tail(rows, self.W.sum())
         best = max(rows, key=lambda row: row["score"])
         rows = [row | {"score": row["score"] / (best["score"] or 1)} for row in rows]
         if counts:
@@ -267,6 +272,21 @@ def _candidates(dendrogram: Dendrogram) -> list[int]:
         close = counts[scores[counts - 1] >= _CLOSE_SCORE * scores[counts - 1].max()]
         chosen.append(int(close[jumps[close - 1].argmax()]))
     return chosen
+
+
+def _without_rising_tail(rows: list[dict], n_samples: float) -> list[dict]:
+    """Leave out the finest cuts, if their score rises to the end and their clusters are tiny.
+
+    Groups of about one neighbourhood are well separated in any graph. In a network of citations
+    they would win over the fields. Real small clusters give the score a peak instead.
+    """
+    scores = np.array([row["score"] for row in rows])
+    is_tiny = n_samples < _NEIGHBOURHOOD * rows[-1]["n_clusters"]
+    if len(rows) <= _EVERY_UP_TO or not is_tiny or scores.argmax() < len(rows) - 1:
+        return rows
+    lowest = _EVERY_UP_TO + int(scores[_EVERY_UP_TO:].argmin())
+    # Unless the score fell before it rose, nothing speaks for fewer clusters.
+    return rows[: lowest + 1] if scores[:lowest].max() > _DIP * scores[lowest] else rows
 
 
 def _evidence(

@@ -9,7 +9,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -126,7 +126,7 @@ class InputScan:
         if self.origin is None:
             return self
         origin, places = np.unique(np.concatenate([self.origin, more.row]), return_index=True)
-        facts = {
+        facts: dict[str, Any] = {
             name: np.concatenate([getattr(self, name), getattr(more, name)])[places]
             for name in ("mask", "view_hashes", "batch", "counts")
         }
