@@ -28,12 +28,14 @@ _TILE_ROWS = 1024
 #: With fewer samples, the usual distance between neighbours is unknown.
 _FEWEST_ROWS = 50
 _PROBED_ROWS = 128
-#: Near-duplicates lie within this share of the usual distance to the nearest sample.
-_RADIUS = 0.35
+#: Near-duplicates lie within a share of the usual distance to the nearest sample. Where that is
+#: nearly a right angle, as between texts, a few changed words move a copy far, so the share rises.
+_USUAL_BITS = (80, 100)
+_SHARES = (0.35, 0.8)
 #: Under this many bits the signs are too coarse to tell, as in views of two or three columns.
 _LEAST_RADIUS = 4
-#: The other samples are this many times as far from a group as its own are.
-_GAP = 2.5
+#: A group lies within this many times that share of its distance from the other samples.
+_SLACK = 1.15
 #: A group of more than this share of the samples is a cluster, however tight.
 _LARGEST_SHARE = 1 / 8
 #: The samples that show how far a group is from the others.
@@ -67,7 +69,8 @@ def near_duplicates(sketch: np.ndarray) -> np.ndarray:
         distances[row] = _BITS
         nearest.append(distances.min())
         third.append(np.partition(distances[:_COMPARED_ROWS], 2)[2])
-    radius = _RADIUS * np.median(nearest)
+    share = np.interp(np.median(nearest), _USUAL_BITS, _SHARES)
+    radius = share * np.median(nearest)
     if radius < _LEAST_RADIUS:
         return stand_in
     farthest = 1.1 * max(third)
@@ -83,7 +86,7 @@ def near_duplicates(sketch: np.ndarray) -> np.ndarray:
         others = _distances(words[:, :_COMPARED_ROWS], first)[group[:_COMPARED_ROWS] != each]
         # The third nearest, since the sorting may have missed a member or two.
         outside = np.partition(others, 2)[2]
-        if inside <= radius and _GAP * inside <= outside <= farthest:
+        if inside <= min(radius, _SLACK * share * outside) and outside <= farthest:
             stand_in[order[members[1:]]] = order[members[0]]
     return stand_in
 

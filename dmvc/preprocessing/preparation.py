@@ -135,6 +135,8 @@ class Preparation:
 
         In a column that is nearly always 0, clipping leaves little but the noise of near copies.
         So nothing is clipped, and such a column is not scaled up far beyond the typical one.
+        The constant column is as long as a row, or a group far out would lie at no wider an angle
+        from the other samples than they do from each other.
         """
         if not np.isfinite(self.high).any():
             return self
@@ -144,7 +146,8 @@ class Preparation:
         is_rare = 2 * n_zeros > rows.shape[0]
         factors[is_rare] = np.minimum(factors[is_rare], 4 * np.median(factors))
         unbounded = np.full(len(factors), np.inf)
-        return replace(self, low=-unbounded, high=unbounded, factors=factors)
+        flattening = max(len(factors) ** 0.5 / (self.constant or np.inf), 1) * self.flattening
+        return replace(self, low=-unbounded, high=unbounded, factors=factors, flattening=flattening)
 
     def in_features(self, prepared: np.ndarray) -> np.ndarray:
         """Return prepared rows with one column per selected feature."""

@@ -56,6 +56,15 @@ def test_a_rare_group_and_a_tight_cluster_apart_are_no_duplicates():
     assert adjusted_rand_score(y, model.labels_) == 1
 
 
+def test_a_rare_group_far_out_in_a_wide_view_is_no_group_of_duplicates():
+    random = np.random.default_rng(0)
+    y = np.repeat(np.arange(3), [700, 700, 14])
+    centres = random.normal(size=(2, 3, 300)) * np.array([0.2, 0.2, 10])[:, None]
+    model = dmvc.GraphClustering(3).fit(list(centres[:, y] + random.normal(size=(2, 1414, 300))))
+    assert model.duplicate_of_.max() == -1
+    assert adjusted_rand_score(y, model.labels_) > 0.99
+
+
 def test_wide_sparse_rows_in_any_order():
     random = np.random.default_rng(0)
     words = random.integers(5000, size=(300, 200))[np.r_[np.arange(300), [7] * 9]]
