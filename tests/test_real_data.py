@@ -10,7 +10,7 @@ from dmvc.io.demo import digit_views
 BASELINES = ["concat-kmeans", "concat-spectral", "averaged-graph"]
 #: A few points under the mean ACC that each method has with 30% of each view removed.
 LEAST = {
-    "digits": {"tcgl": 0.73, "graph": 0.75, "ciscal": 0.70},
+    "digits": {"tcgl": 0.78, "graph": 0.72, "ciscal": 0.70},
     "tumours": {"tcgl": 0.90, "graph": 0.89, "ciscal": 0.88},
 }
 

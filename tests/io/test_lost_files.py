@@ -167,7 +167,7 @@ def test_a_run_is_old_or_new_but_never_mixed(monkeypatch, step):
         interrupt_renames(patch, step, lasting=True)
         labels = Columns.of(local_engine(), id=["new"], cluster=[0], confidence=[1.0])
         with open_run_folder(out, overwrite=True, resume=False) as run:
-            run.write(labels, {"is_new": True}, Path.mkdir)
+            run.write(labels, {"is_new": True}, lambda draft: (draft.local / "model.zarr").mkdir())
     is_new = "is_new" in read_record(out)
     assert ("new" in (out / "labels.csv").read_text()) == is_new
     assert (out / "model.zarr/zarr.json").exists() == (out / "explanation").exists() != is_new

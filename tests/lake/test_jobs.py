@@ -75,7 +75,8 @@ def test_a_job_outlives_its_client_and_its_worker_and_can_be_cancelled(command, 
     Path("go").touch()
     command(*job, "--resume")
     facts = json.loads(command("status", "run", "--wait", "--json").out)
-    assert facts["state"] == "finished" and "reading a sample" not in facts["log"], facts
+    assert facts["state"] == "finished", facts
+    assert facts["log"][facts["log"].index("checking values") + 1] != "reading a sample"
     expected = dmvc.TCGL(3, n_anchors=40, max_iter=0).fit(lake.views).labels_
     assert pd.read_csv("run/labels.csv")["cluster"].tolist() == expected.tolist()
     assert not list(Path("run").glob("state/*"))

@@ -50,7 +50,7 @@ def clustered(folder, data, method="tcgl", **parameters):
     columns = {"id": data.ids, "cluster": model.labels_, "confidence": model.confidence_}
     labels = Columns.of(local_engine(), **columns)
     with open_run_folder(folder, overwrite=True, resume=False) as run:
-        run.write(labels, record, model.save)
+        run.write(labels, record, lambda draft: model.save(draft.local / "model.zarr"))
     return folder
 
 

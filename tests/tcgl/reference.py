@@ -7,14 +7,33 @@ def unit(X):
     return X / np.linalg.norm(X, axis=1, keepdims=True)
 
 
-def similarity(view, columns):
+def prepared(view):
     X = (view - np.nanmean(view, axis=0)) / np.nanstd(view, axis=0)
-    X = unit(np.column_stack([X, np.full(len(X), 3)]))
+    return unit(np.column_stack([X, np.full(len(X), 3)]))
+
+
+def similarity(X, has, columns):
     K = -np.log(np.maximum(1 - X @ X[columns].T, 0) + 0.3)
     K[columns, np.arange(len(columns))] = np.nan
-    mean, deviation = np.ma.masked_invalid(K).mean(axis=1), np.ma.masked_invalid(K).std(axis=1)
-    mean, deviation = mean.filled(np.nan), deviation.filled(np.nan)
-    return ((K - mean[:, None]) / deviation[:, None] + (K - mean[columns]) / deviation[columns]) / 2
+    measured = np.ma.masked_invalid(K[:, has[columns]])
+    mean = measured.mean(axis=1).filled(np.nan)
+    factor = np.linalg.norm(X, axis=1) / measured.std(axis=1).filled(np.nan)
+    K = ((K - mean[:, None]) * factor[:, None] + (K - mean[columns]) * factor[columns]) / 2
+    return K * np.where(has[:, None] == has[columns], 1, 1.1)
+
+
+def fused(K, weights):
+    w = weights[:, None, None] * ~np.isnan(K)
+    with np.errstate(invalid="ignore"):
+        return np.nansum(w * K, axis=0) / np.sqrt(w.sum(axis=0))
+
+
+def completed(X, has, columns, weights):
+    K = np.stack([similarity(*each, columns) for each in zip(X, has, strict=True)])
+    for view, has_view in zip(X, has, strict=True):
+        scores = np.where(has_view[columns], fused(K, weights), np.nan)
+        donors = (nearest(scores, 5) + nearest(scores, 10)) / 2
+        yield np.where(has_view[:, None], view, donors @ np.nan_to_num(view[columns]))
 
 
 def nearest(scores, k):
@@ -52,12 +71,13 @@ def embed(S, columns, c):
 def solve(views, columns, length, trust, p, most_penalty):
     """Return S, F, the view weights and each iteration's objective and residual."""
     c, m, V = p["n_clusters"], len(columns), len(views)
-    K = np.stack([similarity(view, columns) for view in views])
     has = np.stack([~np.isnan(view[:, 0]) for view in views])
-    observed = has[:, :, None] & has[:, None, columns]
+    observed = has[:, :, None]
     w = trust[:, None, None]
-    fused = np.nansum(w * K, axis=0) / np.sqrt(np.maximum((w * observed).sum(axis=0), 1e-9))
-    scores = (1 - p["fusion"]) * w * K + p["fusion"] * fused
+    X = completed([prepared(view) for view in views], has, columns, trust)
+    K = np.stack([similarity(*each, columns) for each in zip(X, has, strict=True)])
+    scores = (1 - p["fusion"]) * w * K + p["fusion"] * fused(K, trust)
+    scores[~has] = np.nan
     near = np.stack([nearest(each, p["n_neighbors"]) for each in scores])
     G = (near + np.stack([nearest(each, p["n_wide_neighbors"]) for each in scores])) / 2
     H = (near > 0).astype(float) @ (near > 0)[:, columns].transpose(0, 2, 1)

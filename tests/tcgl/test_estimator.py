@@ -86,7 +86,7 @@ def test_new_samples_with_any_of_the_views(n_anchors):
 
 def test_rows_past_the_limit_are_streamed_and_it_is_said():
     views, y = blobs((400, 300, 200), rate=0.3)
-    with pytest.warns(dmvc.DataWarning, match="random 200 of 900"):
+    with pytest.warns(dmvc.DataWarning, match="works on 200 of 900"):
         model = dmvc.TCGL(3, max_fit_rows=200).fit(views)
     assert acc(y, model.labels_) > 0.97
     assert_array_equal(model.predict(views), model.labels_)

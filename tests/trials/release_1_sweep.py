@@ -19,7 +19,7 @@ def methods(**changes):
     return [
         dmvc.TCGL(**{"max_iter": 1} | changes),
         {"method": dmvc.CISCAL, "set": {"n_rounds": 1}},
-        {"method": make_pipeline(dmvc.TCGL(max_iter=0)), "feed": "views"},
+        {"method": make_pipeline(dmvc.TCGL(max_iter=0), transform_input=None), "feed": "views"},
         {"method": "concat-spectral", "grid": {"n_neighbors": [5, 8]}},
         {"method": "concat-kmeans", "ablations": {"one view": {"view": DATA.view_names[0]}}},
         Slices,
