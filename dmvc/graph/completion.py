@@ -27,7 +27,7 @@ from dmvc.data.views import (
     stack_rows,
 )
 from dmvc.errors import InputError
-from dmvc.graph.anchors import Anchors, anchor_moments, similarities, spread_anchors
+from dmvc.graph.anchors import Anchors, anchor_moments, similarities
 from dmvc.graph.neighbours import ABSENT, TILE_ROWS, largest, weighted_lists
 from dmvc.parameters import seed_of
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
@@ -36,11 +36,14 @@ from dmvc.runtime.serialization import stored_as
 
 #: The numbers of near donors, and of all. Each set has half of the weight.
 DONOR_COUNTS = (5, 10)
-#: The donors on which the views are tested for wrong pairs, and the fewest that can show any.
-_TESTED_ROWS = 256
+#: More donors give better estimates, so there are as many as make this many comparisons.
+_MOST_PAIRS = 40_000_000
+#: The most donors on which the views are tested for wrong pairs, and the fewest that can show any.
+_TESTED_ROWS = 1024
 _FEWEST_TESTS = 100
-#: Setting views aside must mend this share of the rows more than it harms.
-_LEAST_GAIN = 0.04
+#: Setting views aside must mend this share of the rows more than it harms. Real data has
+#: some samples whose views disagree, and loses more by setting those aside than a few swaps cost.
+_LEAST_GAIN = 0.11
 
 
 @stored_as("donors moments view_weights floors order")
@@ -60,32 +63,40 @@ class Completion:
     @classmethod
     def learn(
         cls, donors: Anchors, moments: np.ndarray, preprocessing: Preprocessing, doubts: bool
-    ) -> "Completion | None":
-        """Return the completion, or None if it would change no donor: all pairs are alike then.
-
-        Only with `doubts` are views ever set aside.
-        """
+    ) -> "Completion":
+        """Return the completion by some donors. Only with `doubts` are views ever set aside."""
         views = np.arange(len(moments))
         never = np.full(len(views), float(ABSENT))
         found = cls(donors, moments, preprocessing.view_weights, never, views)
-        index = np.flatnonzero(donors.present.sum(axis=0) > 1)[:_TESTED_ROWS].astype(np.int32)
-        if doubts and len(index) >= _FEWEST_TESTS:
-            some = donors.as_samples(index, preprocessing)
-            K = similarities(donors, moments, some, index)
-            tests = [found._test(K, some.mask, index, v)[1:] for v in views.tolist()]
-            floors = [_floor(own.sum(axis=0), strangers.sum(axis=0)) for own, strangers in tests]
-            foreseen = [own[0].sum() / max(own.shape[1], 1) for own, _ in tests]
-            order = np.argsort(np.negative(foreseen), kind="stable")
-            found = replace(found, floors=np.array(floors), order=order)
-        return found if found.has_doubts or not donors.present.all() else None
+        return found._with_floors(preprocessing) if doubts else found
 
     @classmethod
-    def of(cls, donors: PreparedViews, doubts: bool) -> "Completion | None":
+    def of(cls, donors: PreparedViews, doubts: bool) -> "Completion":
         """`learn` from some shuffled samples, in this process."""
         index = np.arange(len(donors), dtype=np.int32)
         anchors = Anchors.of(donors, index)
         moments = anchor_moments(anchors, index, donors.mask.T)
         return cls.learn(anchors, moments, donors.preprocessing, doubts)
+
+    def _with_floors(self, preprocessing: Preprocessing) -> "Completion":
+        """Test the views of some donors, tile by tile, while any seems to have wrong pairs."""
+        index = np.flatnonzero(self.donors.present.sum(axis=0) > 1)[:_TESTED_ROWS].astype(np.int32)
+        if len(index) < _FEWEST_TESTS:
+            return self
+        agreements = [np.zeros((2, 2, 0)) for _ in self.moments]
+        for start in range(0, len(index), _TESTED_ROWS // 4):
+            tile = index[start : start + _TESTED_ROWS // 4]
+            some = self.donors.as_samples(tile, preprocessing)
+            K = similarities(self.donors, self.moments, some, tile)
+            for v, so_far in enumerate(agreements):
+                agreements[v] = np.dstack([so_far, np.stack(self._test(K, some.mask, tile, v)[1:])])
+            floors, gains = np.array([_floor(*each.sum(axis=1)) for each in agreements]).T
+            if gains.max() < _LEAST_GAIN / 2:
+                return self
+        foreseen = [own[0].sum() / max(own.shape[1], 1) for own, _ in agreements]
+        order = np.argsort(np.negative(foreseen), kind="stable")
+        gains[[each.shape[2] < _FEWEST_TESTS for each in agreements]] = 0
+        return replace(self, floors=np.where(gains < _LEAST_GAIN, ABSENT, floors), order=order)
 
     @property
     def has_doubts(self) -> bool:
@@ -195,7 +206,7 @@ def complete_views(prepared: PreparedViews, *, random_state: Any = 0) -> Prepare
     prepared : PreparedViews
         From `dmvc.weigh_views`, or from `dmvc.preprocess`.
     random_state : int or None
-        Past 5,000 samples, it draws the 1,024 that the estimates are means of.
+        Past 5,000 samples, it draws the 1,024 to 4,096 that the estimates are means of.
 
     Returns
     -------
@@ -207,16 +218,25 @@ def complete_views(prepared: PreparedViews, *, random_state: Any = 0) -> Prepare
         raise InputError("complete_views takes what dmvc.weigh_views returns")
     if prepared.is_completed:
         return prepared
-    completion = Completion.of(prepared[donor_rows(prepared, seed_of(random_state))], doubts=True)
-    return completion.complete(prepared) if completion else prepared
+    rows = prepared.shuffled_rows(seed_of(random_state), distinct=True)
+    if len(rows) > MOST_EXACT_ROWS:
+        rows = rows[donor_rows(prepared.mask[rows[:SUBSAMPLE_ROWS]], donor_count(len(rows)))]
+    completion = Completion.of(prepared[rows], doubts=True)
+    is_needed = completion.has_doubts or not prepared.mask.all()
+    return completion.complete(prepared) if is_needed else prepared
 
 
-def donor_rows(prepared: PreparedViews, seed: int) -> np.ndarray:
-    """Return all the distinct samples, shuffled, or the anchors among them if they are many."""
-    rows = prepared.shuffled_rows(seed, distinct=True)
-    if len(rows) <= MOST_EXACT_ROWS:
-        return rows
-    return spread_anchors(prepared, rows[:SUBSAMPLE_ROWS], INDEX_ANCHORS)
+def donor_count(n_samples: int) -> int:
+    """Return how many donors complete more samples than can all be compared."""
+    return int(np.clip(_MOST_PAIRS // n_samples, INDEX_ANCHORS, 4 * INDEX_ANCHORS))
+
+
+def donor_rows(mask: np.ndarray, count: int) -> np.ndarray:
+    """Return up to `count` of some shuffled rows. Only one with several views can give any."""
+    has_several = mask.sum(axis=1) > 1
+    if mask.all():  # They only test for wrong pairs.
+        count = min(count, _TESTED_ROWS)
+    return np.flatnonzero(has_several | (has_several.sum() < 2))[:count]
 
 
 def donor_weights(scores: np.ndarray, counts: tuple[int, int] = DONOR_COUNTS) -> sparse.csr_array:
@@ -240,15 +260,15 @@ def _mean_at(scores: np.ndarray, rows: np.ndarray, nearest: tuple) -> np.ndarray
     return (weights * np.where(values > ABSENT, values, 0)).sum(axis=1)
 
 
-def _floor(own: np.ndarray, strangers: np.ndarray) -> float:
-    """Return the agreement t that parts wrong pairs from right ones best, or `ABSENT`.
+def _floor(own: np.ndarray, strangers: np.ndarray) -> tuple[float, float]:
+    """Return the agreement t that parts wrong pairs from right ones best, and what that gains.
 
     Hardly any right pair is under the strangers' median, which gives the share p of wrong ones.
     With the distributions F of all and F0 of strangers, p F0(t) wrong pairs are caught, and
     F(t) - p F0(t) right ones are lost.
     """
-    if len(own) < _FEWEST_TESTS:
-        return float(ABSENT)
+    if len(own) < _FEWEST_TESTS // 4:
+        return 0, 0
     middle, high = np.quantile(strangers, [0.5, 0.85])
     share = 2 * np.mean(own < middle)
     levels = np.sort(own)
@@ -256,9 +276,7 @@ def _floor(own: np.ndarray, strangers: np.ndarray) -> float:
     gains = 2 * caught - np.arange(len(own)) / len(own)
     # Between weakly related views, a right pair often looks like a wrong one.
     are_apart = np.median(own) - middle > 2 * (high - middle)
-    if not are_apart or gains.max() < _LEAST_GAIN:
-        return float(ABSENT)
-    return round(float(levels[gains.argmax()]), 4)
+    return round(float(levels[gains.argmax()]), 4), gains.max() if are_apart else 0
 
 
 def _with_rows(view: Matrix, chosen: np.ndarray, rows: Matrix) -> Matrix:

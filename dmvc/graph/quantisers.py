@@ -62,9 +62,12 @@ class Coder:
         rows = np.argsort(~early.any(axis=1), kind="stable")[:REFERENCE_ROWS]
         return replace(coder, reference=coder.encode(sample[rows]))
 
-    def completing(self, donors: PreparedViews, doubts: bool) -> "Coder":
+    def completing(self, donors: PreparedViews, doubts: bool, has_gaps: bool) -> "Coder":
         """Return the coder that completes samples from some shuffled ones, if they need that."""
-        return replace(self, completion=Completion.of(self.project(donors), doubts))
+        if len(donors.views) < 2:
+            return self
+        completion = Completion.of(self.project(donors), doubts)
+        return replace(self, completion=completion) if has_gaps or completion.has_doubts else self
 
     @staticmethod
     def projects(widths: list[int]) -> bool:

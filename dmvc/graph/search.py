@@ -90,7 +90,8 @@ class NeighbourSearch:
         if self.kind != "fused" or not self.fusion or self.anchors.is_completed:
             return self
         completion = Completion.learn(self.anchors, self.statistics, preprocessing, doubts)
-        if completion is None:
+        # Anchors that have every view are compared alike with any row.
+        if self.anchors.present.all() and not completion.has_doubts:
             return self
         everyone = range(len(self.anchors))
         reads = {"index": ArraySource(np.arange(len(everyone), dtype=np.int32))}

@@ -10,7 +10,7 @@ from scipy import sparse
 from dmvc.data.views import renumber_columns, spread_rows
 from dmvc.errors import InputError
 from dmvc.graph.anchors import Anchors
-from dmvc.graph.completion import donor_rows
+from dmvc.graph.completion import donor_count, donor_rows
 from dmvc.graph.index import LinkRule
 from dmvc.graph.quantisers import Coder
 from dmvc.graph.sample_graph import Indexing, SampleGraph, cell_count, exact_graph
@@ -149,7 +149,8 @@ def neighbor_graph(
     else:
         coder = Coder.learn(samples[:SUBSAMPLE_ROWS], seed)
         if linking.fusion and not samples.is_completed:
-            coder = coder.completing(prepared[donor_rows(prepared, seed)], doubts=True)
+            donors = samples[donor_rows(samples.mask[:SUBSAMPLE_ROWS], donor_count(len(rows)))]
+            coder = coder.completing(donors, doubts=True, has_gaps=not samples.mask.all())
         graph = linking.indexed_graph(
             engine,
             lambda some: ArraySource(samples[some]),

@@ -82,12 +82,13 @@ _BENEFIT_OF_DOUBT = 1
 _DOUBTED_WEIGHT = 0.4
 #: With this many clusters, coarse agreement counts as much as agreement on neighbours.
 _COARSE_CLUSTERS = 4
-#: K counts up to this in a sparse view, where one shared entry can give ten times as much.
-_MOST_SPARSE_SIMILARITY = np.float32(4)
 #: Copies correlate this well over all pairs, and among each row's nearest. Views that only show
 #: the same clusters pass the first test, but their noise within a cluster is their own.
 _COPY_CORRELATION = 0.9
 _LOCAL_CORRELATION = 0.6
+#: A sparse view repeats another already if it has part of its entries, as a paper's references are
+#: among its links. One shared entry is far above chance, so the two would take all the weight.
+_PART_CORRELATION = 0.6
 #: Past this, views say the same, whatever little noise is their own.
 _SAME_CORRELATION = 0.98
 
@@ -126,10 +127,7 @@ def view_reliability(
         Neighbours per row.
     n_clusters : int
     """
-    group = _copies(K, mask)
-    capped = [issparse(view) for view in views]
-    if any(capped):
-        K = np.minimum(K, np.where(capped, _MOST_SPARSE_SIMILARITY, np.inf)[:, None, None])
+    group = _copies(K, mask, np.array(list(map(issparse, views))))
     sizes = np.bincount(group)
     if sizes.max() == 1:
         return _reliability(views, K, mask, tied, k, n_clusters)
@@ -147,7 +145,7 @@ def _all_alike(n_views: int) -> Reliability:
     return Reliability(np.ones(n_views), np.zeros(n_views, bool), np.zeros(n_views, bool))
 
 
-def _copies(K: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def _copies(K: np.ndarray, mask: np.ndarray, is_sparse: np.ndarray) -> np.ndarray:
     """Return a group per view, which it shares with the views that repeat it."""
     present = mask.astype(np.float32)
     itself = np.arange(len(mask))
@@ -159,12 +157,15 @@ def _copies(K: np.ndarray, mask: np.ndarray) -> np.ndarray:
     squares = np.stack([((each * each) @ present * present).sum(axis=0) for each in K])
     correlation = flat @ flat.T / np.sqrt(np.maximum(squares * squares.T, 1e-30))
     K[:, itself, itself] = diagonals
-    alike = correlation > _COPY_CORRELATION
+    are_sparse = np.outer(is_sparse, is_sparse)
+    np.fill_diagonal(correlation, 0)
+    alike = correlation > np.where(are_sparse, _PART_CORRELATION, _COPY_CORRELATION)
     copies = np.zeros(correlation.shape, bool)
-    # One test per view, against the first that is like it, keeps this linear in the views.
-    for v, u in enumerate(alike.argmax(axis=1)):
+    # Testing each view against the first that is like it, and the likest, keeps this linear.
+    pairs = {*enumerate(alike.argmax(axis=1)), *enumerate(correlation.argmax(axis=1))}
+    for u, v in {(min(pair), max(pair)) for pair in pairs}:
         both = np.flatnonzero(mask[:, u] & mask[:, v])
-        if u < v and alike[v, u] and len(both) > 30:
+        if alike[v, u] and len(both) > 30:
             nearest = both[largest(K[u][both].take(both, axis=1), 11)[1][:, 1:]]
             a, b = (K[w][both[:, None], nearest] for w in (u, v))
             a = a - a.mean(axis=1, keepdims=True)

@@ -10,7 +10,7 @@ from dmvc.runtime.serialization import stored_as
 
 #: Up to this many samples, the graph method compares every pair.
 MOST_EXACT_ROWS = 5000
-#: Past that, this many samples complete the others, and show what is unlike the fit.
+#: Past that, this many samples show what is unlike the fit.
 INDEX_ANCHORS = 1024
 #: With no number of clusters given, things are sized as if there were this many.
 USUAL_CLUSTERS = 8

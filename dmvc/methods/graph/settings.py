@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dmvc.graph.completion import donor_count
 from dmvc.graph.neighbours import TILE_ROWS
 from dmvc.graph.quantisers import PROJECTED_WIDTH, WIDEST_CODE
 from dmvc.graph.sample_graph import cell_count, link_slots, shard_rows, training_rows
@@ -18,6 +19,7 @@ EMBEDDED_CLUSTERS = 15
 #: The polish learns from as many samples as this has room for, within these bounds.
 _POLISH_BYTES = 2**26
 _POLISHED_ROWS = (4096, 20_000)
+_DONOR_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Settings:
 def polished_rows(n_rows: int, code_width: int) -> int:
     """Return about how many samples of an index the polish learns from."""
     return min(n_rows, int(np.clip(_POLISH_BYTES // (4 * code_width), *_POLISHED_ROWS)))
+
+
+def most_donors(shape: Shape) -> int:
+    """Return how many samples complete the others for an index: fewer if they are wide."""
+    return min(donor_count(shape.n), max(_DONOR_BYTES // shape.prepared_bytes, shape.m), shape.n)
 
 
 def reference_rows(n_rows: int, n_clusters: int, code_bytes: int) -> int:
@@ -74,9 +81,8 @@ def needs(shape: Shape, settings: Settings) -> Needs:
         per_task = rows * (8 * code + lists_row + 800) + 4 * TILE_ROWS * 1024
         kept = reference_rows(n, c, code)
         state = n * 2 * (code + 192)
-        shared = (
-            shape.completed_anchor_bytes + (3 * cells + n // 64) * code + kept * (code + F_row + 16)
-        )
+        shared = shape.anchor_bytes + (V > 1) * most_donors(shape) * 10 * code
+        shared += (3 * cells + n // 64) * code + kept * (code + F_row + 16)
         shared += 20 * n + nodes * F_row
         training = training_rows(n, cells) * 8 * code + kept * 4 * code
         partition += polished_rows(n, code // 2) * (4 * code + 24 * slots + 512 * V)

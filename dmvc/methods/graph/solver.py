@@ -7,14 +7,16 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.data.views import membership, stack_rows
+from dmvc.graph.completion import donor_rows
 from dmvc.graph.quantisers import Coder
 from dmvc.graph.sample import FitSample, rows_by_index
 from dmvc.graph.sample_graph import SampleGraph, exact_graph
 from dmvc.graph.search import NeighbourSearch
 from dmvc.methods.choosing import cluster_sizes_for
 from dmvc.methods.contract import Solution
+from dmvc.methods.donors import read_prepared
 from dmvc.methods.graph.results import Finished, Partition, finish, stratified_sample
-from dmvc.methods.graph.settings import EMBEDDED_CLUSTERS, Settings, polished_rows
+from dmvc.methods.graph.settings import EMBEDDED_CLUSTERS, Settings, most_donors, polished_rows
 from dmvc.partition.assignment import vote
 from dmvc.partition.coarsening import CoarseGraph, coarsen
 from dmvc.partition.cutting import Goal, partition
@@ -83,24 +85,30 @@ def _link(sample: FitSample, settings: Settings, search: NeighbourSearch | None)
     if search:
         return exact_graph(engine, search, learned, rows_by_index(sample.anchor_index))
 
-    def learn() -> Coder:
-        anchors = sample.anchors.as_samples(np.arange(sample.shape.m), learned)
-        some = anchors
-        # Only a projection needs more rows than the anchors.
-        if Coder.projects([view.shape[1] for view in anchors.views]):
-            rows = sample.rows[sample.subsample[: sample.shape.sample_rows]]
-            some = learned.apply(scan.read(engine, rows))
-        coder = Coder.learn(some, sample.seed)
-        return coder.completing(anchors, settings.safeguards) if settings.linking.fusion else coder
-
     return settings.linking.indexed_graph(
         engine,
         lambda rows: Combined(learned.apply, [scan.source(sample.rows[rows])]),
         scan.hashes(sample.rows),
-        engine.checkpoint("coder", Coder, learn),
+        engine.checkpoint("coder", Coder, partial(_learn_coder, sample, settings)),
         learned,
         sample.seed,
     )
+
+
+def _learn_coder(sample: FitSample, settings: Settings) -> Coder:
+    scan = sample.scan
+    anchors = sample.anchors.as_samples(np.arange(sample.shape.m), sample.preprocessing)
+    rows = sample.rows[sample.subsample[: sample.shape.sample_rows]]
+    # Only a projection needs more rows than the anchors.
+    projects = Coder.projects([view.shape[1] for view in anchors.views])
+    coder = Coder.learn(read_prepared(sample, rows) if projects else anchors, sample.seed)
+    if not settings.linking.fusion:
+        return coder
+    has_gaps = not (scan.mask[sample.rows].all() and anchors.mask.all())
+    donors = anchors
+    if has_gaps:
+        donors = read_prepared(sample, rows[donor_rows(scan.mask[rows], most_donors(sample.shape))])
+    return coder.completing(donors, settings.safeguards, has_gaps)
 
 
 def _partition(sample: FitSample, graph: SampleGraph, goal: Goal, settings: Settings) -> Partition:
