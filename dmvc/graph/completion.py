@@ -44,6 +44,11 @@ _FEWEST_TESTS = 100
 #: Setting views aside must mend this share of the rows more than it harms. Real data has
 #: some samples whose views disagree, and loses more by setting those aside than a few swaps cost.
 _LEAST_GAIN = 0.11
+#: Completing pays if over this share of the pairs have no view in common, or if the estimates of
+#: some view explain this share of its variance.
+_MANY_PAIRS = 0.15
+_LEAST_EXPLAINED = 0.15
+_HELD_OUT_ROWS = 128
 
 
 @stored_as("donors moments view_weights floors order")
@@ -102,6 +107,35 @@ class Completion:
     def has_doubts(self) -> bool:
         """Whether any view that was measured can be set aside."""
         return bool((self.floors > ABSENT).any())
+
+    def pays(self, mask: np.ndarray, preprocessing: Preprocessing) -> bool:
+        """Tell whether samples with this shuffled mask are better compared once completed.
+
+        Poor estimates, as of texts or of more clusters than there are donors, blur what the shared
+        views show. They help only if many pairs could not be compared at all.
+        """
+        if self.has_doubts or mask.all():
+            return self.has_doubts
+        some = mask[:_TESTED_ROWS].astype(np.float32)
+        if np.mean(some @ some.T == 0) > _MANY_PAIRS:
+            return True
+        views = range(len(self.moments))
+        return any(self._explained(v, preprocessing) > _LEAST_EXPLAINED for v in views)
+
+    def _explained(self, v: int, preprocessing: Preprocessing) -> float:
+        """Return the squared correlation of some donors' view v with its estimates by the rest."""
+        has = self.donors.present > 0
+        index = np.flatnonzero(has[v] & (has.sum(axis=0) > 1))[:_HELD_OUT_ROWS]
+        if len(index) <= DONOR_COUNTS[1]:
+            return 0
+        some = self.donors.as_samples(index, preprocessing)
+        X = some.views[v]
+        E = donor_weights(self.scores(some, v)) @ self._rows[v]
+
+        def covariance(A: Matrix, B: Matrix) -> float:
+            return (A * B).sum() - A.sum(axis=0) @ B.sum(axis=0) / len(index)
+
+        return max(covariance(X, E), 0) ** 2 / max(covariance(X, X) * covariance(E, E), 1e-12)
 
     def complete(self, samples: PreparedViews) -> PreparedViews:
         """Return the samples with an estimate wherever their mask is False."""

@@ -34,6 +34,8 @@ class FitSample:
         follows; or -1.
     n_distinct : int
         The distinct input rows that have a view, fitted or not.
+    odd_rows : int array
+        The fit's rows that are no random draw, but were added since they are unlike the others.
     """
 
     engine: Engine
@@ -46,6 +48,7 @@ class FitSample:
     anchor_index: np.ndarray
     subsample_index: np.ndarray
     n_distinct: int
+    odd_rows: np.ndarray
 
     @property
     def n_clusters(self) -> int:
@@ -102,6 +105,7 @@ def draw_fit_sample(engine: Engine, scan: InputScan, sampling: Sampling) -> FitS
         anchor_index=_places_in(rows, learned.anchors.rows),
         subsample_index=_places_in(rows, subsample),
         n_distinct=len(ranking) + scan.n_left_out,
+        odd_rows=rows[:0],
     )
 
 

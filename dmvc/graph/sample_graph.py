@@ -110,6 +110,7 @@ def _compare_all(
 _SHARD_BYTES = 2**23
 _SHARD_ROWS = (2048, 16384)
 _TRAINING_STEPS = 4
+_ODD_ROWS_PER_CELL = 96
 
 
 def shard_rows(n_rows: int, code_bytes: int) -> int:
@@ -142,6 +143,9 @@ class Indexing:
     rule: LinkRule
     n_cells: int
     seed: int
+    #: Ascending rows among which rare groups lie. Without cells of its own, such a group would be
+    #: strewn over those of the large clusters, and its samples would not find each other.
+    odd_rows: np.ndarray
 
     def graph(self) -> SampleGraph:
         """Link every sample to the nearest that the index finds, or resume doing so."""
@@ -163,20 +167,27 @@ class Indexing:
 
     def _learn_cells(self) -> Cells:
         count = training_rows(len(self.priority), self.n_cells)
-        rows = np.sort(np.argpartition(self.priority, count - 1)[:count])
-        run = self.engine.run
-        found = run("sampling", _encode, self.coder, range(count), {"samples": self.read(rows)})
-        codes = np.concatenate(found.pop("codes"))[np.argsort(self.priority[rows], kind="stable")]
+        codes = self._shuffled_codes(np.sort(np.argpartition(self.priority, count - 1)[:count]))
         space = Space.of(self.coder, self.rule.view_weights, codes)
+        centroids = [self._centroids(space, codes, self.n_cells)]
+        if len(self.odd_rows) >= _ODD_ROWS_PER_CELL:
+            codes = self._shuffled_codes(self.odd_rows)
+            centroids.append(self._centroids(space, codes, len(codes) // _ODD_ROWS_PER_CELL))
+        return Cells(space, np.concatenate(centroids)).ordered(self.seed)
+
+    def _shuffled_codes(self, rows: np.ndarray) -> np.ndarray:
+        reads = {"samples": self.read(rows)}
+        found = self.engine.run("sampling", _encode, self.coder, range(len(rows)), reads)
+        return np.concatenate(found.pop("codes"))[np.argsort(self.priority[rows], kind="stable")]
+
+    def _centroids(self, space: Space, codes: np.ndarray, count: int) -> np.ndarray:
         reads = {"codes": ArraySource(codes)}
 
         def assign(cells: Cells) -> np.ndarray:
-            return np.concatenate(
-                run("learning cells", _assign, cells, range(count), reads)["cell"]
-            )
+            found = self.engine.run("learning cells", _assign, cells, range(len(codes)), reads)
+            return np.concatenate(found["cell"])
 
-        centroids = space.k_means(space.points(codes), self.n_cells, _TRAINING_STEPS, assign)
-        return Cells(space, centroids).ordered(self.seed)
+        return space.k_means(space.points(codes), count, _TRAINING_STEPS, assign)
 
     def _route(self, cells: Cells, routed: ArrayGroup) -> tuple[np.ndarray, np.ndarray]:
         """Store the codes, and return each stored row's place by cell, and each place's row."""

@@ -82,7 +82,7 @@ class NeighbourSearch:
     def completed(
         self, engine: Engine, preprocessing: Preprocessing, doubts: bool
     ) -> "NeighbourSearch":
-        """Return a calibrated search with its anchors completed, if any of them needs that.
+        """Return a calibrated search with its anchors completed, if that pays.
 
         With `doubts`, a view that the others contradict may be estimated too.
         """
@@ -90,8 +90,7 @@ class NeighbourSearch:
         if self.kind != "fused" or not self.fusion or self.anchors.is_completed:
             return self
         completion = Completion.learn(self.anchors, self.statistics, preprocessing, doubts)
-        # Anchors that have every view are compared alike with any row.
-        if self.anchors.present.all() and not completion.has_doubts:
+        if not completion.pays(self.anchors.present.T > 0, preprocessing):
             return self
         everyone = range(len(self.anchors))
         reads = {"index": ArraySource(np.arange(len(everyone), dtype=np.int32))}

@@ -95,12 +95,13 @@ class Linking:
         coder: Coder,
         preprocessing: Preprocessing,
         seed: int,
+        odd_rows: np.ndarray,
     ) -> SampleGraph:
         """Link the samples through an index. `read` gives the source of some, prepared."""
         rule = LinkRule(self.k, self.wide, self.fusion, preprocessing.view_weights)
         n_lists = cell_count(self.n, self.n_clusters or self.most_clusters // 2)
         priority = seeded_priority(hashes, seed)
-        return Indexing(engine, read, priority, coder, rule, n_lists, seed).graph()
+        return Indexing(engine, read, priority, coder, rule, n_lists, seed, odd_rows).graph()
 
 
 def neighbor_graph(
@@ -150,7 +151,7 @@ def neighbor_graph(
         coder = Coder.learn(samples[:SUBSAMPLE_ROWS], seed)
         if linking.fusion and not samples.is_completed:
             donors = samples[donor_rows(samples.mask[:SUBSAMPLE_ROWS], donor_count(len(rows)))]
-            coder = coder.completing(donors, doubts=True, has_gaps=not samples.mask.all())
+            coder = coder.completing(donors, doubts=True, mask=samples.mask)
         graph = linking.indexed_graph(
             engine,
             lambda some: ArraySource(samples[some]),
@@ -158,6 +159,7 @@ def neighbor_graph(
             coder,
             prepared.preprocessing,
             seed,
+            odd_rows=rows[:0],
         )
     rows = rows[graph.rows]
     has_view = prepared.mask.sum(axis=1) > 0

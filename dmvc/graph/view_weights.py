@@ -129,20 +129,14 @@ def view_reliability(
     """
     group = _copies(K, mask, np.array(list(map(issparse, views))))
     sizes = np.bincount(group)
-    if sizes.max() == 1:
+    if len(sizes) in (1, len(views)):
         return _reliability(views, K, mask, tied, k, n_clusters)
-    if len(sizes) == 1:
-        return _all_alike(len(views))
     fullest = [np.argmax(mask.sum(axis=0) * (group == each)) for each in range(len(sizes))]
     some = ([views[v] for v in fullest], K[fullest], mask[:, fullest], tied[fullest])
     weights, independent, unrelated = _reliability(*some, k, n_clusters)
     weights = (weights / np.sqrt(sizes))[group]
     weights = np.maximum(weights / weights.max(), _LEAST_WEIGHT)
     return Reliability(weights, independent[group], unrelated[group])
-
-
-def _all_alike(n_views: int) -> Reliability:
-    return Reliability(np.ones(n_views), np.zeros(n_views, bool), np.zeros(n_views, bool))
 
 
 def _copies(K: np.ndarray, mask: np.ndarray, is_sparse: np.ndarray) -> np.ndarray:
@@ -190,7 +184,7 @@ def _reliability(
         unrelated &= unrelated.sum() > 1
     best = np.max(totals / (counts + _BENEFIT_OF_DOUBT))
     if best <= _LEAST_AGREEMENT:
-        return _all_alike(len(views))
+        return Reliability(np.ones(len(views)), *np.zeros((2, len(views)), bool))
     weights = (totals + _BENEFIT_OF_DOUBT * best) / (counts + _BENEFIT_OF_DOUBT)
     weights = np.maximum(weights / weights.max(), _LEAST_WEIGHT)
     independent = (weights < _DOUBTED_WEIGHT) & (not apart)

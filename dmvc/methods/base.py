@@ -25,7 +25,7 @@ from dmvc.parameters import choice, plain, seed_of, whole
 from dmvc.preprocessing.sample import feature_limits, preparations_for
 from dmvc.preprocessing.scan import DIGEST_PREFIX, BottomK, scan_input
 from dmvc.preprocessing.schema import Schema
-from dmvc.preprocessing.sizing import Sampling, Shape
+from dmvc.preprocessing.sizing import MOST_ANCHORS, Sampling, Shape
 from dmvc.runtime.columns import Columns, Uncollected
 from dmvc.runtime.engine import Progress
 from dmvc.runtime.memmap import join_dense, released_pieces
@@ -103,7 +103,7 @@ class MultiViewClustering(ClusterMixin, BaseEstimator):
         return Sampling(
             n_clusters=c,
             n_anchors={"auto": max(1024, 10 * c), "all": None}.get(anchors, anchors),
-            all_up_to=3000 if anchors == "auto" else 0,
+            all_up_to=MOST_ANCHORS if anchors == "auto" else 0,
             min_anchor_views=whole("min_anchor_views", self.min_anchor_views, 1),
             max_fit_rows=max(limits.HUGE_SAMPLES, 100 * c) if rows == "auto" else rows,
             preparations=preparations_for(self.preprocess, data),

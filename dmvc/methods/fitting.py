@@ -232,7 +232,7 @@ def _label_all_rows(
     wanted |= LEAF_FIELDS
     columns = None
     if "affinity" in wanted and solution.anchor_rows is not None:
-        anchors = _anchor_indices(scan, solution, blocks.n_rows)
+        anchors = _anchor_indices(scan, solution, job)
         columns = np.searchsorted(anchors, scan.input_rows(solution.anchor_rows)).astype(np.int32)
         wanted["affinity"] = Field([len(anchors)], sparse=True)
     # The rows of a bottom-k sample lie so far apart that looking them up would save nothing.
@@ -288,12 +288,12 @@ def _reference(sample: FitSample, solution: Solution) -> Reference:
     return Reference.of(members, np.concatenate(labels))
 
 
-def _anchor_indices(scan: InputScan, solution: Solution, n_rows: int) -> np.ndarray:
+def _anchor_indices(scan: InputScan, solution: Solution, job: Job) -> np.ndarray:
     """Return the ascending input rows that the columns of the affinity stand for."""
     if solution.anchor_rows is None:
         return np.zeros(0, np.int64)
     if len(solution.anchor_rows) == len(scan.mask):  # A graph between all samples stays square.
-        return np.arange(n_rows, dtype=np.int32)
+        return np.arange(job.data.n_samples if job.keeps_samples else 0, dtype=np.int32)
     return np.sort(scan.input_rows(solution.anchor_rows))
 
 
@@ -420,7 +420,7 @@ def _result(
         n_clusters_=sample.n_clusters,
         candidates_=tree.candidates,
         choices_=choices | solution.choices,
-        anchor_indices_=_anchor_indices(scan, solution, job.data.n_samples),
+        anchor_indices_=_anchor_indices(scan, solution, job),
         view_names_=list(scan.names),
         view_weights_=weights / weights.sum(),
         preprocess_=preprocess,

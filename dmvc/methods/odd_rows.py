@@ -135,6 +135,7 @@ def with_odd_rows(
         rows=rows,
         anchor_index=indices[0],
         subsample_index=indices[1],
+        odd_rows=np.searchsorted(rows, larger.rows_of(odd.row)),
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from dmvc.errors import InputError
 from dmvc.methods.base import MultiViewClustering
 from dmvc.methods.contract import method_name
-from dmvc.preprocessing.sizing import MOST_EXACT_ROWS
+from dmvc.preprocessing.sizing import MOST_ANCHORS
 
 #: Each is imported when it is asked for, since the three together take a while.
 _CLASSES = {"tcgl": "dmvc:TCGL", "ciscal": "dmvc:CISCAL", "graph": "dmvc:GraphClustering"}
@@ -32,9 +32,9 @@ def automatic_method(n_samples: int, parameters: Mapping[str, Any]) -> tuple[str
     n_clusters = parameters.get("n_clusters")
     if isinstance(n_clusters, int) and n_clusters > tcgl.most_clusters:
         return "graph", f"TCGL takes up to {tcgl.most_clusters:,} clusters"
-    if n_samples > MOST_EXACT_ROWS:
-        return "graph", f"there are over {MOST_EXACT_ROWS:,} samples"
-    return "tcgl", f"there are at most {MOST_EXACT_ROWS:,} samples"
+    if n_samples > MOST_ANCHORS:
+        return "graph", f"there are over {MOST_ANCHORS:,} samples"
+    return "tcgl", f"there are at most {MOST_ANCHORS:,} samples"
 
 
 def make_estimator(name: str, /, **parameters: Any) -> MultiViewClustering:

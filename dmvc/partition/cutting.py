@@ -36,6 +36,9 @@ MOST_SPECTRAL_CLUSTERS = 300
 _FEWEST_BASIS_PIECES = 768
 _SMOOTHING_STEPS = 6
 _LLOYD_STEPS = 30
+#: Among few nodes k-means has many poor optima, and more starts cost little.
+_FEW_NODES = 2000
+_RESTARTS = 8
 #: Clusters of uneven sizes are merged from this many times as many even ones.
 _SURPLUS = 1.75
 _TRIAL_LLOYD_STEPS = 4
@@ -161,7 +164,8 @@ class _Cuts:
         values, vectors = self.eigenpairs(2 * count + 2)
         weights = eigenvector_weights(values, count).astype(np.float32)
         F = unit_rows(vectors[:, : len(weights)] * weights)
-        labels = _k_means(F, self.degrees, start, _LLOYD_STEPS).labels
+        n_restarts = _RESTARTS if len(F) <= _FEW_NODES else 0
+        labels = _k_means(F, self.degrees, start, _LLOYD_STEPS, n_restarts).labels
         labels = move_nodes(self.W, labels, 1, sweeps=1)
         if labels.max() < voted.max():
             return voted
@@ -229,7 +233,9 @@ class _Cuts:
         for k in counts:
             F = unit_rows(vectors[:, :k].copy())
             start = self.plain(k)
-            labels, _, separation = _k_means(F, self.degrees, start, _TRIAL_LLOYD_STEPS)
+            # Among many clusters a second start takes most of the time, and changes no choice.
+            refine = _k_means if k <= _EVERY_UP_TO else _lloyd
+            labels, _, separation = refine(F, self.degrees, start, _TRIAL_LLOYD_STEPS)
             found = Measures.of(self.W, labels if self.is_even else start)
             score = found.score * separation**AGREEMENT_POWER
             rows.append(_evidence(k, score, found.modularity, separation, float(gaps[k - 1])))
@@ -337,10 +343,16 @@ class _Means(NamedTuple):
     separation: float
 
 
-def _k_means(F: np.ndarray, weights: np.ndarray, start: np.ndarray, steps: int) -> _Means:
-    """Run weighted k-means on unit rows F (n, d) from some labels, or better from pivots."""
-    pivots = F[pivot_rows(F[:, : start.max() + 1])]
-    starts = (start, (F @ pivots.T).argmax(axis=1))
+def _k_means(
+    F: np.ndarray, weights: np.ndarray, start: np.ndarray, steps: int, n_restarts: int = 0
+) -> _Means:
+    """Return the best weighted k-means on unit rows F (n, d): from labels, pivots or at random."""
+    from sklearn.cluster import kmeans_plusplus  # Workers need not wait for scikit-learn.
+
+    k = start.max() + 1
+    seeds = [F[pivot_rows(F[:, :k])]]
+    seeds += [kmeans_plusplus(F, k, random_state=seed)[0] for seed in range(n_restarts)]
+    starts = [start, *((F @ each.T).argmax(axis=1) for each in seeds)]
     found = [_lloyd(F, weights, labels, steps) for labels in starts]
     return min(found, key=lambda each: (-each.labels.max(), each.spread))
 

@@ -34,6 +34,7 @@ AGREEMENT_POWER = 3
 #: A group is rare if it has under this share of the volume, and keeps this share of its links.
 _RARE_VOLUME = 0.005
 RARE_COHESION = 0.75
+_LARGEST_SCRAP = 15
 
 
 @stored_as("pairs links volumes inside heights")
@@ -140,7 +141,7 @@ class Measures:
 
 def smallest_volume(n_samples: float, n_clusters: int) -> float:
     """Return the volume under which a group is not worth a cluster: 4% of a mean one."""
-    return float(np.clip(0.04 * n_samples / n_clusters, 2, 15))
+    return float(np.clip(0.04 * n_samples / n_clusters, 2, _LARGEST_SCRAP))
 
 
 def find_pieces(
@@ -153,13 +154,19 @@ def find_pieces(
     resolution = np.clip(W.sum() / _SAMPLES_PER_RESOLUTION, *_RESOLUTIONS)
     resolution = max(resolution, _RESOLUTION_PER_CLUSTER * n_clusters)
     if within is not None:
-        return louvain(_inside(W, within), resolution)
+        return _without_whole_groups(W, louvain(_inside(W, within), resolution))
     # Very many pieces take long to merge, so half of the number of clusters is tried first.
     for tried in (max(_QUICK_RESOLUTION, n_clusters / 2), resolution):
         pieces = louvain(W, min(tried, resolution))
         if pieces.max() + 1 >= n_clusters:
-            return pieces
+            return _without_whole_groups(W, pieces)
     return np.arange(W.shape[0], dtype=np.int32)
+
+
+def _without_whole_groups(W: sparse.csr_array, pieces: np.ndarray) -> np.ndarray:
+    """Give a piece of its own to each node of a coarsened graph that keeps its links to itself."""
+    is_whole = W.diagonal() > np.maximum(RARE_COHESION * W.sum(axis=1), _LARGEST_SCRAP)
+    return renumbered(np.where(is_whole, len(pieces) + np.arange(len(pieces)), pieces))
 
 
 def agglomerate(
@@ -243,12 +250,13 @@ class _Merger:
         links = self.links[node]
         scales = self.scales
         offers = {other: weight * scales[other] for other, weight in links.items()}
-        if node in self.rare:
-            # One stray link between two rare groups is far above chance, and would join them
-            # before the halves of a large cluster. So the larger counts as a tenth of the whole.
-            of_a_tenth = (self.total / 10) ** -self.power
-            for other in self.rare.intersection(links):
-                offers[other] *= of_a_tenth / min(scales[node], scales[other])
+        # A few stray links from a rare group to anything small are far above chance, and would
+        # join the two before the halves of a large cluster. So the larger counts as a tenth of all.
+        is_rare = node in self.rare
+        for other in links if is_rare else self.rare.intersection(links):
+            smaller, larger = sorted((node, other), key=self.volumes.__getitem__)
+            if smaller in self.rare:
+                offers[other] *= min(10 * self.volumes[larger] / self.total, 1) ** self.power
         partner = max(offers, key=offers.__getitem__, default=-1)
         linkage = offers.get(partner, 0.0) * scales[node]
         return self.volumes[node] >= self.smallest, -linkage, node, partner, len(self.merges)

@@ -163,7 +163,7 @@ class _Ridge:
         else:
             basis = np.random.default_rng(0).standard_normal((width, _COMPONENTS), np.float32)
             for _ in range(3):
-                basis = np.linalg.qr(X.T @ centred_times(basis))[0]
+                basis = _orthonormal(X.T @ centred_times(basis))
         scores = centred_times(basis)
         squares, rotation = np.linalg.eigh((scores.T @ scores).astype(np.float64))
         is_real = squares > 1e-6 * max(squares[-1], 1e-6)
@@ -183,6 +183,14 @@ class _Ridge:
     def map(self, Y: np.ndarray) -> np.ndarray:
         """Return the coefficients (features, clusters) that predict Y from centred rows."""
         return self.projection @ (self.kept[:, None] * (self.U.T @ Y))
+
+
+def _orthonormal(B: np.ndarray) -> np.ndarray:
+    """Return a basis of a tall matrix's columns. Its Gram matrix gives one far sooner than QR."""
+    B = B.astype(np.float64)
+    squares, rotation = np.linalg.eigh(B.T @ B)
+    floor = max(1e-12 * squares[-1], 1e-30)
+    return (B @ (rotation / np.sqrt(np.maximum(squares, floor)))).astype(np.float32)
 
 
 def _shares_of_views(mask: np.ndarray, view_weights: np.ndarray) -> np.ndarray:

@@ -12,6 +12,8 @@ from dmvc.runtime.serialization import stored_as
 MOST_EXACT_ROWS = 5000
 #: Past that, this many samples show what is unlike the fit.
 INDEX_ANCHORS = 1024
+#: Up to this many samples, every one is an anchor of TCGL.
+MOST_ANCHORS = 3000
 #: With no number of clusters given, things are sized as if there were this many.
 USUAL_CLUSTERS = 8
 
@@ -41,7 +43,7 @@ class Sampling:
     #: A number, or None for every sample.
     n_anchors: int | None = 1024
     #: With up to this many distinct samples, every one is an anchor whatever `n_anchors` says.
-    all_up_to: int = 3000
+    all_up_to: int = MOST_ANCHORS
     min_anchor_views: int = 1
     max_fit_rows: int | None = None
     #: Of the rows past that, so many that are unlike the fitted ones may be fitted too.

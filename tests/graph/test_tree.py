@@ -9,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import dmvc
 from dmvc.methods.registry import automatic_method
+from dmvc.partition.cutting import Goal, _without_rising_tail, partition
 from dmvc.partition.polish import _Ridge
 from tests.graph.test_partition import planted
 from tests.tcgl.planted import acc
@@ -153,8 +154,8 @@ def test_the_ridge_regression_leaves_each_sample_out():
 @pytest.mark.parametrize(
     ("n_samples", "parameters", "method"),
     [
-        (5000, {"n_clusters": 5}, "tcgl"),
-        (5001, {"n_neighbors": 9}, "graph"),
+        (3000, {"n_clusters": 5}, "tcgl"),
+        (3001, {"n_neighbors": 9}, "graph"),
         (10**6, {"max_iter": 2}, "tcgl"),
         (10**6, {"n_anchors": 256}, "tcgl"),
         (100, {"resolution": 1.0}, "graph"),
@@ -188,3 +189,23 @@ def test_packed_bits_are_unpacked(offset):
     assert acc(y, dmvc.GraphClustering(4, preprocess="bits").fit_predict([packed])) > 0.95
     with pytest.raises(dmvc.InputError, match="whole numbers from -128 to 255"):
         dmvc.preprocess(views, "bits")
+
+
+def test_a_whole_rare_group_of_a_coarsened_graph_joins_no_loose_piece():
+    random = np.random.default_rng(0)
+    y = np.arange(3000) % 3
+    rows = np.arange(3000).repeat(30)
+    columns = 3 * random.integers(1000, size=len(rows)) + y[rows]
+    # The last node is the group, which has one link.
+    entries = (np.r_[[10] * len(rows), 150, 10], (np.r_[rows, 3000, 3000], np.r_[columns, 3000, 0]))
+    S = sparse.csr_array(entries)
+    S.resize((3001, 3001))
+    labels = partition(sparse.csr_array(S + S.T) / 2, Goal()).labels
+    assert labels.max() == 3 and np.sum(labels == labels[-1]) == 1
+
+
+@pytest.mark.parametrize(("scores", "n_kept"), [([9, 5, 6, 10], 22), ([6, 7, 8, 10], 24)])
+def test_tiny_clusters_win_only_if_no_coarser_cut_had_a_peak(scores, n_kept):
+    rows = [{"n_clusters": k + 2, "score": s} for k, s in enumerate([1] * 20 + scores)]
+    assert len(_without_rising_tail(rows, n_samples=200)) == n_kept
+    assert _without_rising_tail(rows, n_samples=2000) == rows

@@ -7,6 +7,8 @@ from scipy import sparse
 
 import dmvc
 from dmvc.graph.anchors import mutual_similarities
+from dmvc.graph.quantisers import Coder
+from dmvc.trials.masks import random_mask
 from tests.tcgl.planted import acc, blobs
 
 
@@ -74,7 +76,7 @@ def test_samples_with_both_views_link_to_those_with_one(search):
 
 
 def test_the_graph_is_the_same_whether_the_stage_is_called_or_not():
-    prepared = weighted(blobs((60, 50, 40), apart=0.8, rate=0.3)[0])
+    prepared = weighted(blobs((60, 50, 40), apart=0.8, rate=0.45)[0])
     called = dmvc.neighbor_graph(dmvc.complete_views(prepared))
     assert_allclose(called.toarray(), dmvc.neighbor_graph(prepared).toarray(), atol=1e-5)
 
@@ -106,3 +108,34 @@ def test_a_contradicted_view_is_set_aside():
 
 def test_right_pairs_are_all_kept():
     assert dmvc.complete_views(weighted(wrongly_paired(0)[0], 8)).mask.all()
+
+
+def test_an_index_completes_two_views_although_every_anchor_has_both():
+    random = np.random.default_rng(0)
+    y = np.arange(4000) % 4
+    views = list(random.normal(size=(2, 4, 16))[:, y] + random.normal(size=(2, 4000, 16)))
+    views[0][:200] = views[1][200:400] = np.nan
+    model = dmvc.GraphClustering(4, search="index").fit(views)
+    assert model.predictor.anchors.present.all()
+    assert model.affinity_[:200, 200:400].nnz > 20
+
+
+@pytest.mark.parametrize(("rate", "is_completed"), [(0.15, False), (0.45, True)])
+def test_texts_are_completed_only_if_many_pairs_share_no_view(rate, is_completed):
+    random = np.random.default_rng(0)
+    topics = random.gamma(0.05, 1, (2, 3, 3000))
+    views = [sparse.csr_array(random.poisson(0.5 * view[np.arange(240) % 3])) for view in topics]
+    model = dmvc.GraphClustering(3, preprocess="tfidf")
+    model.fit(views, mask=random_mask(240, 2, rate, 0))
+    assert model.choices_["completed"] == is_completed
+
+
+def test_a_rare_group_is_not_completed_from_other_clusters():
+    random = np.random.default_rng(0)
+    y = np.r_[np.arange(3000) % 5, [5] * 12]
+    views = list(random.normal(size=(2, 6, 32))[:, y] + random.normal(size=(2, len(y), 32)))
+    views[1][::3] = np.nan
+    samples = dmvc.preprocess(views)
+    coder = Coder.learn(samples[:3000], 0).completing(samples[:1000], False, samples.mask)
+    has_second = coder.statistics(coder.encode(samples))[0, 1] > 0
+    assert has_second[:3000:3].mean() > 0.9 and not has_second[3000::3].any()

@@ -149,3 +149,15 @@ def test_the_chain_ignores_the_order_of_the_rows(overlapping):
     by_class = np.argsort(y)
     expected = chain(views).toarray()[by_class][:, by_class]
     assert_allclose(chain([view[by_class] for view in views]).toarray(), expected, atol=1e-5)
+
+
+def test_links_weigh_about_as_much_as_words_however_many_views_repeat_them():
+    random = np.random.default_rng(0)
+    y = np.arange(600) % 3
+    words = sparse.csr_array(random.poisson(0.2 * random.gamma(0.1, 1, (3, 3000))[y]))
+    citing = np.arange(600).repeat(3)
+    cited = 3 * random.integers(200, size=1800) + y[citing]
+    cites = sparse.csr_array((np.ones(1800), (citing, cited)), (600, 600))
+    for links in ([cites + cites.T], [cites, cites.T.tocsr(), cites + cites.T]):
+        weights = dmvc.weigh_views(dmvc.preprocess([words, *links], "tfidf"), 3).view_weights
+        assert 0.25 < weights[1:].sum() / weights[0] < 2.5

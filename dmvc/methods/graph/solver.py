@@ -60,6 +60,7 @@ def solve(sample: FitSample, settings: Settings) -> Solution:
     # The graph numbers its samples by position, and the tree of a solution by row of the scan.
     leaves = np.full(sample.shape.n_input, -1, np.int32)
     leaves[sample.rows[graph.rows]] = found.tree.leaves
+    completer = graph.index.cells.space.coder if graph.index else search
     return Solution(
         done.model,
         done.stored_rows(engine, sample.rows),
@@ -68,6 +69,7 @@ def solve(sample: FitSample, settings: Settings) -> Solution:
         n_clusters=linking.n_clusters or int(found.labels.max()) + 1,
         choices={
             "search": "exact" if linking.is_exact else "index",
+            "completed": completer is not None and completer.completion is not None,
             "n_neighbors": linking.k,
             "n_wide_neighbors": linking.wide,
             "cluster_sizes": sizes,
@@ -92,6 +94,7 @@ def _link(sample: FitSample, settings: Settings, search: NeighbourSearch | None)
         engine.checkpoint("coder", Coder, partial(_learn_coder, sample, settings)),
         learned,
         sample.seed,
+        sample.odd_rows,
     )
 
 
@@ -104,11 +107,12 @@ def _learn_coder(sample: FitSample, settings: Settings) -> Coder:
     coder = Coder.learn(read_prepared(sample, rows) if projects else anchors, sample.seed)
     if not settings.linking.fusion:
         return coder
-    has_gaps = not (scan.mask[sample.rows].all() and anchors.mask.all())
+    # The anchors also lack the views in which they have a placeholder.
+    mask = anchors.mask if scan.mask[rows].all() else scan.mask[rows]
     donors = anchors
-    if has_gaps:
+    if not mask.all():
         donors = read_prepared(sample, rows[donor_rows(scan.mask[rows], most_donors(sample.shape))])
-    return coder.completing(donors, settings.safeguards, has_gaps)
+    return coder.completing(donors, settings.safeguards, mask)
 
 
 def _partition(sample: FitSample, graph: SampleGraph, goal: Goal, settings: Settings) -> Partition:

@@ -99,6 +99,7 @@ class Solver:
             history=[each.record for each in iterates[1:]],
             choices={
                 "n_anchors": self.sample.shape.m,
+                "completed": start.search.completion is not None,
                 "n_neighbors": start.search.k,
                 "n_wide_neighbors": start.search.wide,
                 "cluster_sizes": "even" if clusters is None else "uneven",
