@@ -44,9 +44,10 @@ def fit_seconds(method, data, n_clusters):
     return cpu_timed(partial(METHODS[method](n_clusters, n_threads=1).fit, data))[0]
 
 
-def simulated(n_samples):
+def simulated(n_samples, rate=0.3):
     random = np.random.default_rng(0)
-    return planted(random.integers(10, size=n_samples), 0.8, random, 0).replace(labels=None)
+    data = planted(random.integers(10, size=n_samples), 0.8, random, 0)
+    return dmvc.Dataset(data.views, mask=data.mask if rate else None)
 
 
 def warm_up():
@@ -81,12 +82,16 @@ def times(earlier):
 
 def million_seconds():
     fit_seconds("graph", simulated(25_000), 10)
-    return {"seconds": {"graph": fit_seconds("graph", simulated(10**6), 10)}}
+    return {rate: {"graph": fit_seconds("graph", simulated(10**6, rate), 10)} for rate in (0, 0.3)}
 
 
 def million(earlier):
     now, before = both(earlier, million_seconds)
-    return [meets("time over the earlier", (now / before).squeeze(), most=1.15)]
+    ratios = (now / before).squeeze()
+    return [
+        meets("time at rate 0 over the earlier", ratios["0"], most=1.15),
+        meets("time at rate 0.3 over the earlier", ratios["0.3"], most=1.5),
+    ]
 
 
 def held_out_accuracies():

@@ -46,7 +46,7 @@ def protocol():
 
 
 def larger():
-    show(table := mean_acc(larger_sets(), ["dataset", "method"], [*BOTH, BASELINES[-1]]))
+    show(table := mean_acc(larger_sets(), ["dataset", "method"], [*BOTH, BASELINES[1]]))
     return [
         meets("hdigit at rate 0.3", table.loc["hdigit", "graph"][0.3], least=95),
         meets("scene15 at rate 0", table.loc["scene15", "graph"][0], least=48),
@@ -135,10 +135,12 @@ def _against(runs, peer, least_acc, most_time):
 
 def collapses():
     sets = {name: dmvc.load(data_folder() / f"networks/{name}.mat") for name in ("acm", "cora")}
+    words, links = (sets["cora"].views[v] for v in (1, 0))
+    sets["cora, one view of links"] = dmvc.Dataset([words, links], labels=sets["cora"].labels)
     show(table := mean_acc(sets, ["dataset", "method"], [*BOTH, BASELINES[0]], rates=[0]))
     met = []
     for method in BOTH:
-        for name, least in (("acm", 75), ("cora", 65)):
+        for name, least in zip(sets, (75, 65, 65), strict=True):
             met.append(meets(f"{method} on {name}", table.loc[name, method][0], least=least))
         worst = min(
             _on_a_line(method, *size, seed) for size in ((200, 30), (1000, 40)) for seed in SEEDS

@@ -47,8 +47,9 @@ _LEAST_GAIN = 0.11
 #: Completing pays if over this share of the pairs have no view in common, or if the estimates of
 #: some view explain this share of its variance.
 _MANY_PAIRS = 0.15
-_LEAST_EXPLAINED = 0.15
+_LEAST_EXPLAINED = 0.25
 _HELD_OUT_ROWS = 128
+_MOST_PATTERNS = 256
 
 
 @stored_as("donors moments view_weights floors order")
@@ -85,7 +86,7 @@ class Completion:
 
     def _with_floors(self, preprocessing: Preprocessing) -> "Completion":
         """Test the views of some donors, tile by tile, while any seems to have wrong pairs."""
-        index = np.flatnonzero(self.donors.present.sum(axis=0) > 1)[:_TESTED_ROWS].astype(np.int32)
+        index = self._with_several_views()[:_TESTED_ROWS]
         if len(index) < _FEWEST_TESTS:
             return self
         agreements = [np.zeros((2, 2, 0)) for _ in self.moments]
@@ -103,6 +104,11 @@ class Completion:
         gains[[each.shape[2] < _FEWEST_TESTS for each in agreements]] = 0
         return replace(self, floors=np.where(gains < _LEAST_GAIN, ABSENT, floors), order=order)
 
+    def _with_several_views(self) -> np.ndarray:
+        """Return the donors that can test one view by another, in the order of their hashes."""
+        order = np.argsort(self.donors.hashes, kind="stable").astype(np.int32)
+        return order[self.donors.present.sum(axis=0)[order] > 1]
+
     @property
     def has_doubts(self) -> bool:
         """Whether any view that was measured can be set aside."""
@@ -116,16 +122,18 @@ class Completion:
         """
         if self.has_doubts or mask.all():
             return self.has_doubts
-        some = mask[:_TESTED_ROWS].astype(np.float32)
-        if np.mean(some @ some.T == 0) > _MANY_PAIRS:
+        patterns, counts = np.unique(mask[:SUBSAMPLE_ROWS], axis=0, return_counts=True)
+        common = np.argsort(-counts, kind="stable")[:_MOST_PATTERNS]
+        shares = counts[common] / counts[common].sum()
+        if shares @ ~(patterns[common] @ patterns[common].T) @ shares > _MANY_PAIRS:
             return True
         views = range(len(self.moments))
         return any(self._explained(v, preprocessing) > _LEAST_EXPLAINED for v in views)
 
     def _explained(self, v: int, preprocessing: Preprocessing) -> float:
         """Return the squared correlation of some donors' view v with its estimates by the rest."""
-        has = self.donors.present > 0
-        index = np.flatnonzero(has[v] & (has.sum(axis=0) > 1))[:_HELD_OUT_ROWS]
+        index = self._with_several_views()
+        index = index[self.donors.present[v, index] > 0][:_HELD_OUT_ROWS]
         if len(index) <= DONOR_COUNTS[1]:
             return 0
         some = self.donors.as_samples(index, preprocessing)

@@ -86,9 +86,9 @@ _COARSE_CLUSTERS = 4
 #: the same clusters pass the first test, but their noise within a cluster is their own.
 _COPY_CORRELATION = 0.9
 _LOCAL_CORRELATION = 0.6
-#: A sparse view repeats another already if it has part of its entries, as a paper's references are
-#: among its links. One shared entry is far above chance, so the two would take all the weight.
-_PART_CORRELATION = 0.6
+#: This much in both tests shows that a sparse view has part of another's entries, as a paper's
+#: references are among its links. A shared entry is far above chance, and would win all the weight.
+_PART_CORRELATION = 0.3
 #: Past this, views say the same, whatever little noise is their own.
 _SAME_CORRELATION = 0.98
 
@@ -164,7 +164,8 @@ def _copies(K: np.ndarray, mask: np.ndarray, is_sparse: np.ndarray) -> np.ndarra
             a, b = (K[w][both[:, None], nearest] for w in (u, v))
             a = a - a.mean(axis=1, keepdims=True)
             b = b - b.mean(axis=1, keepdims=True)
-            locally = np.vdot(a, b) > _LOCAL_CORRELATION * norm(a) * norm(b)
+            least = _PART_CORRELATION if are_sparse[u, v] else _LOCAL_CORRELATION
+            locally = np.vdot(a, b) > least * norm(a) * norm(b)
             copies[u, v] = locally or correlation[u, v] > _SAME_CORRELATION
     return connected_components(copies, directed=False)[1]
 

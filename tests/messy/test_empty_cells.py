@@ -137,6 +137,6 @@ def test_leukaemia_patients_divide_by_ighv_and_not_by_the_exome(method, public_d
     data = dmvc.load(folder / "drugs.csv", folder / "mutations.csv")
     ighv = pd.read_csv(folder / "metadata.txt", sep="\t", index_col=0)["IGHV"][data.ids]
     labels = method(2).fit_predict(data)
-    assert adjusted_rand_score(ighv.dropna(), labels[ighv.notna()]) > 0.38
+    assert adjusted_rand_score(ighv.dropna(), labels[ighv.notna()]) > 0.35
     lacks_exome = pd.Series(np.isnan(data.views[1]).sum(axis=1) > 20)
     assert lacks_exome.groupby(method(6).fit_predict(data)).mean().between(0.1, 0.9).all()

@@ -68,13 +68,15 @@ def embed(S, columns, c):
     return unit(U[:, : 2 * c + 2] * ratios ** (np.log(3) / -np.log(ratios[c])))
 
 
-def solve(views, columns, length, trust, p, most_penalty):
+def solve(views, columns, length, trust, p, most_penalty, completes):
     """Return S, F, the view weights and each iteration's objective and residual."""
     c, m, V = p["n_clusters"], len(columns), len(views)
     has = np.stack([~np.isnan(view[:, 0]) for view in views])
-    observed = has[:, :, None]
+    observed = has[:, :, None] & (has[:, None, columns] | completes)
     w = trust[:, None, None]
-    X = completed([prepared(view) for view in views], has, columns, trust)
+    X = [prepared(view) for view in views]
+    if completes:
+        X = completed(X, has, columns, trust)
     K = np.stack([similarity(*each, columns) for each in zip(X, has, strict=True)])
     scores = (1 - p["fusion"]) * w * K + p["fusion"] * fused(K, trust)
     scores[~has] = np.nan

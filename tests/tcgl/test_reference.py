@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dmvc
+from dmvc.graph.completion import Completion
 from dmvc.methods.tcgl import iteration, solver
 from dmvc.runtime import resources
 from tests.tcgl import reference
@@ -39,6 +40,8 @@ def test_blocks_match_the_dense_reference(form, where, block_rows, tmp_path, mon
     # Tiles of 12 rows or more, so that a block has several and ends in a short one.
     monkeypatch.setattr(iteration, "TILE_CELLS", 4000)
     monkeypatch.setattr(solver, "_MOST_PENALTY", MOST_PENALTY)
+    completes = where != "zarr"
+    monkeypatch.setattr(Completion, "pays", lambda *_: completes)
     views, _ = blobs((40, 32, 25), apart=1.0, rate=0.25)
     executor = request.getfixturevalue("dask_address") if where == "dask" else "local"
     store = None if where == "memory" else tmp_path
@@ -47,7 +50,13 @@ def test_blocks_match_the_dense_reference(form, where, block_rows, tmp_path, mon
     search, problem = model.predictor.model.search, model.predictor.model.problem
     anchors = search.anchors.rows[np.argsort(search.numbers)]
     S, F, alpha, history = reference.solve(
-        views, anchors, problem.length, problem.view_weights, model.get_params(), MOST_PENALTY
+        views,
+        anchors,
+        problem.length,
+        problem.view_weights,
+        model.get_params(),
+        MOST_PENALTY,
+        completes,
     )
     assert_allclose(model.affinity_.toarray(), S, atol=2e-5)
     assert_allclose(model.embedding_ @ model.embedding_.T, F @ F.T, atol=1e-3)
