@@ -38,6 +38,7 @@ nav:
   - Clustering:
       - inputs.md
       - messy-data.md
+      - missing-views.md
       - choosing.md
       - tree.md
       - analysis.md

@@ -75,6 +75,12 @@ def test_links_lead_to_pages_and_headings():
                 assert anchor in [title.replace(" ", "-") for title in titles], (page, anchor)
 
 
+def test_the_page_on_missing_views_runs():
+    names = {}
+    exec("\n".join(blocks("docs/missing-views.md", "python")), names)
+    assert names["completed"].views[0][0].any() and not names["completed"].mask[0, 0]
+
+
 def test_every_page_is_in_the_site_and_in_the_readmes_table():
     for page in ROOT.glob("docs/*.md"):
         assert f" {page.name}\n" in (ROOT / "mkdocs.yml").read_text(), page
@@ -86,7 +92,7 @@ def test_every_page_is_in_the_site_and_in_the_readmes_table():
     [
         ("methods.choosing:SAMPLE_ROWS", "`-k auto`"),
         ("preprocessing.sizing:MOST_EXACT_ROWS", "Graph"),
-        ("preprocessing.sizing:MOST_EXACT_ROWS", "`--method auto`"),
+        ("preprocessing.sizing:MOST_ANCHORS", "`--method auto`"),
         ("partition.coarsening:MOST_WHOLE_ROWS", "Graph"),
         ("analysis.layout:N_LANDMARKS", "Explanation"),
         ("analysis.explain:MOST_POINTS", "Report"),

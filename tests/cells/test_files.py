@@ -426,7 +426,8 @@ def test_a_reference_with_ensembl_ids_matches_a_query_of_cell_ranger(version):
     lines = map("{}\t{}\tGene Expression".format, ensembl, features("rna", RNA))
     write_lists("query", RNA[:, ::-1], barcodes(40), list(lines)[::-1])
     model = dmvc.TCGL(4, max_iter=0).fit(reference)
-    assert_allclose(model.transform(dmvc.load("query")), model.transform(reference), atol=1e-5)
+    for query in (dmvc.load("query"), dmvc.convert("query", "query.zarr")):
+        assert_allclose(model.transform(query), model.transform(reference), atol=1e-5)
     # The other way round, the symbols are in a column, as CELLxGENE keeps them.
     model = dmvc.TCGL(4, max_iter=0).fit(query := dmvc.load("query"))
     with pytest.raises(InputError, match="such as 'RNA399'; it has 'ENSG"):
