@@ -101,10 +101,9 @@ class Explanation:
             lines.append(f"against data with no clusters: {p_text(self.structure_p)}")
         if self.resample_ari:
             ari = self.resample_ari
-            lines.append(
-                f"stability: ARI {np.mean(ari):.2f} with {len(ari)} resamples, and at least "
-                f"{min(ari):.2f}"
-            )
+            several = f"{len(ari)} resamples, and at least {min(ari):.2f}"
+            resamples = several if len(ari) > 1 else "1 resample"
+            lines.append(f"stability: ARI {np.mean(ari):.2f} with {resamples}")
         if self.null_stability is not None:
             lines.append(
                 f"mean stability of a cluster: {self.clusters['stability'].mean():.2f}, and "

@@ -97,11 +97,18 @@ def _stability(run: Run) -> Parts:
     if not ari or found.samples is None:
         yield "Stability was not measured; dmvc explain does so, from this folder and the input."
         return
+    share = f"a random {RESAMPLED_SHARE:.0%} of {count(len(found.samples), 'sample')}"
+    index = f"adjusted Rand index (ARI) of {np.mean(ari):.2f}"
+    if len(ari) == 1:
+        agreement = f"1 refit, on {share}, agrees with the clusters at an {index}"
+    else:
+        agreement = (
+            f"{count(len(ari), 'refit')}, each on {share}, agree with the clusters at a mean "
+            f"{index}, and at least {min(ari):.2f}"
+        )
     yield (
-        f"{count(len(ari), 'refit')}, each on a random {RESAMPLED_SHARE:.0%} of "
-        f"{count(len(found.samples), 'sample')}, agree with the clusters at a mean adjusted Rand "
-        f"index (ARI) of {np.mean(ari):.2f}, and at least {min(ari):.2f}. Cuts through one long "
-        "cloud are stable too, and so are artefacts of missing views and batches."
+        f"{agreement}. Cuts through one long cloud are stable too, and so are artefacts of "
+        "missing views and batches."
     )
     caption = (
         "Left: each cluster's overlap with the most similar cluster of a refit. Under "

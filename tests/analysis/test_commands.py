@@ -68,7 +68,9 @@ def test_a_run_is_explained_later_and_users_text_stays_text(tables, study, comma
         command("explain", "out", *tables[:2])
     command("explain", "out", *tables, "--sample-sheet", "sheet.csv", "--resamples", 1, "--report")
     page = Path("out/report.html").read_text()
-    assert ODD not in page and page.count("&lt;script&gt;") >= 3 and "1 refit," in page
+    assert ODD not in page and page.count("&lt;script&gt;") >= 3
+    assert "1 refit, on a random" in page
+    assert dmvc.Explanation.load("out/explanation").summary()[1].endswith("with 1 resample")
     for name in ("markers", "cross_tables", "associations"):
         text = Path(f"out/explanation/{name}.csv").read_text()
         assert text.count(ODD) == text.count(f"'{ODD}") > 0
