@@ -255,4 +255,6 @@ def _names_by_markers(markers: pd.DataFrame) -> dict[tuple, str]:
     words = table["feature"].str.replace(_ANTIBODY_BRAND, "", regex=True)
     table = table.assign(word=words.mask(is_lower, "low " + words))
     table = table.drop_duplicates([*NODE, "word"]).groupby(NODE).head(_WORDS_IN_NAME)
+    # "low A, B" would read as if B were low too.
+    table = table.sort_values("direction", key=lambda each: each == "lower", kind="stable")
     return table.groupby(NODE)["word"].agg(", ".join).to_dict()

@@ -29,7 +29,9 @@ def test_words_name_the_clusters_in_any_script(model, study):
 
 def test_without_words_markers_name_them_and_without_those_the_sheet(model, study):
     for k, name in enumerate(explained(model, study).clusters["name"]):
-        assert set(name.split(", ")[:2]) == {f"rna{k}", f"low protein{k}"}
+        words = name.split(", ")
+        assert words[0] == f"rna{k}" and f"low protein{k}" in words
+        assert words == sorted(words, key=lambda word: word.startswith("low "))
     unnamed = study.replace(feature_names=None)
     model = dmvc.TCGL(3).fit(unnamed)
     kinds = np.array(["a", "b", None])[study.labels]
