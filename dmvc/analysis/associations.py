@@ -25,6 +25,7 @@ MEDIAN_COLUMNS = ["column", "cluster", "n_known", "lower_quartile", "median", "u
 _MOST_LEVELS = 200
 #: Whole numbers with up to this many distinct values are codes, such as a stage.
 _MOST_CODES = 10
+_CLEAR_P = 0.05
 _TECHNICAL = re.compile(r"\b(batch|plate|lane|flow ?cell|run|site|cent(er|re)|platform|lab)\b")
 #: A feature that correlates with a column this closely, on this many samples, is a copy of it.
 _COPY_CORRELATION = 0.999
@@ -135,10 +136,12 @@ def associate(
     valid = ~tested["clustered"]
     if valid.any():
         tested.loc[valid, "p_adjusted"] = stats.false_discovery_control(tested["p_value"][valid])
-    # Permuted p-values tie at their floor, where the effect decides.
-    tested = tested.sort_values(["clustered", "p_value", "effect"], ascending=[True, True, False])
+    # Permuted p-values stop at a floor that depends on the table's size, so the effect orders
+    # the columns that are clearly associated.
+    tested["rank"] = tested["p_value"].mask(tested["p_adjusted"] < _CLEAR_P, 0)
+    tested = tested.sort_values(["clustered", "rank", "effect"], ascending=[True, True, False])
     return (
-        tested.reset_index(drop=True),
+        tested.drop(columns="rank").reset_index(drop=True),
         pd.DataFrame(counts, columns=CROSS_COLUMNS),
         pd.DataFrame(medians, columns=MEDIAN_COLUMNS),
     )

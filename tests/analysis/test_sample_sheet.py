@@ -184,3 +184,12 @@ def test_censored_times_get_the_log_rank_test_or_none(explain, study):
 def test_a_sheet_of_other_samples_is_refused(model, study):
     with pytest.raises(InputError, match="holds none of the ids"):
         dmvc.explain(model, study, sample_sheet=pd.DataFrame({"a": range(120)}))
+
+
+def test_a_strong_association_with_a_permuted_p_comes_before_a_weak_one():
+    labels = np.repeat(np.arange(20), 30)
+    size = labels + np.random.default_rng(0).normal(0, 12, len(labels))
+    sheet = pd.DataFrame({"size": size, "kind": pd.Categorical(labels.astype(str))})
+    tests = associate(labels, sheet)[0]
+    assert tests["column"].tolist() == ["kind", "size"]
+    assert tests["p_value"][0] > tests["p_value"][1]
