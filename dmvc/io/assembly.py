@@ -87,7 +87,7 @@ def _stack(parts: list[Part], scratch: Scratch) -> Part:
         _top_to_bottom(whole, parts, columns)
     way = "side by side" if is_beside else "top to bottom"
     whole.notes = [note for part in parts for note in part.notes]
-    whole.notes.append(f"view {name!r}: {len(parts)} files are stacked {way}")
+    whole.notes.append(f"view {name!r}: {len(parts)} parts are stacked {way}")
     return whole
 
 

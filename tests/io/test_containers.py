@@ -360,11 +360,14 @@ def test_an_r_study_in_a_training_and_a_test_set():
     pytest.importorskip("rdata").write_rds("d.rds", study)
     with pytest.raises(InputError, match=r"sets of matrices, 'data.train', 'data.test'"):
         dmvc.load("d.rds")
-    assert dmvc.load("d.rds", views="data.train").mask.sum(axis=0).tolist() == [8, 8]
+    data = dmvc.load("d.rds", views="data.train")
+    assert data.mask.sum(axis=0).tolist() == [8, 8]
+    assert "did not use 'data.test'" in data.notes[-1]
     for views in ("rna,protein", "data.train,data.test"):
         data = dmvc.load("d.rds", views=views)
         assert (data.view_names, data.mask.sum(axis=0).tolist()) == (["rna", "protein"], [12, 8])
         assert_array_equal(data.views[0], WIDE)
+        assert "view 'rna': 2 parts are stacked top to bottom" in data.notes
 
 
 @pytest.mark.parametrize("name", ["ids.txt", "x_barcodes.csv", "x.ids.npy"])

@@ -103,7 +103,9 @@ def container_dataset(
     rest = _without(rest, mask_holders)
     if not rest:
         return dataset
-    note = f"{path}: did not use {titles(rest)} (see --views, --labels and --mask)"
+    # A namesake of a view, as in a test set beside a training set, is told by its list.
+    unused = dict.fromkeys(v.group if v.group and v.name in names else v.title for v in rest)
+    note = f"{path}: did not use {listed(unused)} (see --views, --labels and --mask)"
     return dataset.replace(notes=[*dataset.notes, note])
 
 
