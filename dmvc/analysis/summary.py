@@ -80,6 +80,7 @@ def _questions(
     hashes = sum(
         np.concatenate([hash_rows(piece, v) for _, piece in iter_pieces(view)]) * data.mask[:, v]
         for v, view in enumerate(data.views)
+        if v in chosen
     )
     repeats = 1 - len(np.unique(np.asarray(hashes)[rows])) / max(len(rows), 1)
     rows = rows[:: len(rows) // COUNTED_ROWS + 1]

@@ -49,10 +49,17 @@ _LEAST_GAIN = 0.11
 _MANY_PAIRS = 0.15
 _LEAST_EXPLAINED = 0.25
 _HELD_OUT_ROWS = 128
-_MOST_PATTERNS = 256
+_MOST_PATTERNS = 1024
+#: A sample is of a rare kind if it is farther from this many donors than usual by so many spreads.
+_COMPARED_DONORS = 512
+_RARE_GAP = 1.3
+#: Its kind lacks a view if this many times as many samples without it as by chance are nearer than
+#: its third donor. Completing does harm if that holds for over this share of the missing views.
+_LACKING = 3
+_MANY_LACKING = 0.05
 
 
-@stored_as("donors moments view_weights floors order")
+@stored_as("donors moments view_weights floors order usual")
 @dataclass(frozen=True)
 class Completion:
     """Completes any sample by itself, from some fixed samples, the donors."""
@@ -65,6 +72,8 @@ class Completion:
     floors: np.ndarray
     #: The views, from the one that the others predict best. The first contradicted one gives way.
     order: np.ndarray
+    #: If the donors are few of many, (2, views): the median of `_nearest_cosines`, and its spread.
+    usual: np.ndarray | None = None
 
     @classmethod
     def learn(
@@ -104,6 +113,39 @@ class Completion:
         gains[[each.shape[2] < _FEWEST_TESTS for each in agreements]] = 0
         return replace(self, floors=np.where(gains < _LEAST_GAIN, ABSENT, floors), order=order)
 
+    def sparing_rare_kinds(self, donors: PreparedViews) -> "Completion":
+        """Return the completion that gives no estimate to a sample that is far from all donors.
+
+        It may be of a rare group that has no donors, and would be taken for another kind.
+        """
+        nearest = zip(self._nearest_cosines(donors).T, donors.mask.T, strict=True)
+        quantiles = [
+            np.quantile(x[has], [0.1, 0.5]) if has.any() else [-9, 0] for x, has in nearest
+        ]
+        low, middle = np.array(quantiles).T
+        return replace(self, usual=np.stack([middle, np.maximum(middle - low, 1e-4)]))
+
+    def _is_common(self, samples: PreparedViews) -> np.ndarray:
+        if self.usual is None:
+            return np.ones(len(samples), bool)
+        weights = samples.mask * self.view_weights.astype(float)
+        gaps = (self.usual[0] - self._nearest_cosines(samples)) / self.usual[1]
+        return np.vecdot(weights, gaps) <= _RARE_GAP * np.linalg.norm(weights, axis=1)
+
+    def _nearest_cosines(self, samples: PreparedViews) -> np.ndarray:
+        """Return rows x views: the second highest cosine with some donors, as it may be one."""
+        nearest = np.zeros(samples.mask.shape)
+        for v, has in enumerate(samples.mask.T):
+            cosine = self._first_donors[v].cosines(samples.views[v][has], 0).astype(np.float32)
+            if cosine.shape[1] > 1:
+                cosine[np.arange(len(cosine)), cosine.argmax(axis=1)] = -1
+                nearest[has, v] = cosine.max(axis=1)
+        return nearest
+
+    @cached_property
+    def _first_donors(self) -> list[Anchors]:
+        return [self.donors.first_of(v, _COMPARED_DONORS)[0] for v in range(len(self.moments))]
+
     def _with_several_views(self) -> np.ndarray:
         """Return the donors that can test one view by another, in the order of their hashes."""
         order = np.argsort(self.donors.hashes, kind="stable").astype(np.int32)
@@ -114,21 +156,38 @@ class Completion:
         """Whether any view that was measured can be set aside."""
         return bool((self.floors > ABSENT).any())
 
-    def pays(self, mask: np.ndarray, preprocessing: Preprocessing) -> bool:
-        """Tell whether samples with this shuffled mask are better compared once completed.
+    def pays(self, sample: PreparedViews) -> bool:
+        """Tell whether the data that this is a fair sample of is better compared once completed.
 
         Poor estimates, as of texts or of more clusters than there are donors, blur what the shared
         views show. They help only if many pairs could not be compared at all.
         """
-        if self.has_doubts or mask.all():
+        if self.has_doubts or sample.mask.all():
             return self.has_doubts
-        patterns, counts = np.unique(mask[:SUBSAMPLE_ROWS], axis=0, return_counts=True)
-        common = np.argsort(-counts, kind="stable")[:_MOST_PATTERNS]
-        shares = counts[common] / counts[common].sum()
-        if shares @ ~(patterns[common] @ patterns[common].T) @ shares > _MANY_PAIRS:
-            return True
-        views = range(len(self.moments))
-        return any(self._explained(v, preprocessing) > _LEAST_EXPLAINED for v in views)
+        explained = (self._explained(v, sample.preprocessing) for v in range(len(self.moments)))
+        if _share_unlinked(sample.mask) <= _MANY_PAIRS and max(explained) <= _LEAST_EXPLAINED:
+            return False
+        some = sample[np.argsort(sample.hashes, kind="stable")[:_COMPARED_DONORS]]
+        return Completion.of(some, doubts=False)._share_without_donors(some) <= _MANY_LACKING
+
+    def _share_without_donors(self, donors: PreparedViews) -> float:
+        """Return the share of the donors' missing views that their whole kind lacks.
+
+        Those would be estimated from another kind, and the two would run together.
+        """
+        own = np.arange(len(donors), dtype=np.int32)
+        K = similarities(self.donors, self.moments, donors, own)
+        is_lacking = []
+        for v, present in enumerate(self.donors.present):
+            rows = np.flatnonzero(present == 0)
+            having, others = (
+                self._by_other_views(K, donors.mask, own, v, rows, wanted=wanted)
+                for wanted in (present, 1 - present)
+            )
+            odds = (others > ABSENT).sum(axis=1) / (having > ABSENT).sum(axis=1).clip(1)
+            n_nearer = (others > largest(having, 3)[0][:, -1:]).sum(axis=1)
+            is_lacking.extend(n_nearer > 3 * _LACKING * (1 + odds))
+        return sum(is_lacking) / max(len(is_lacking), 1)
 
     def _explained(self, v: int, preprocessing: Preprocessing) -> float:
         """Return the squared correlation of some donors' view v with its estimates by the rest."""
@@ -162,8 +221,8 @@ class Completion:
     def find_donors(self, samples: PreparedViews) -> tuple[np.ndarray, list[sparse.csr_array]]:
         """Return the mask without contradicted views, and per view the donors of those lacking it.
 
-        The weights are (samples, donors). A row sums to 1, or is empty if the sample has the view
-        or shares no other with any donor.
+        The weights are (samples, donors). A row sums to 1, or is empty if the sample has the view,
+        or is far from every donor.
         """
         mask = samples.mask.copy()
         is_asked: Any = ~mask.all(axis=1) | self.has_doubts
@@ -174,8 +233,9 @@ class Completion:
             rows = asked[start : start + TILE_ROWS]
             K = similarities(self.donors, self.moments, samples[rows], own[rows])
             mask[rows] = has = self._uncontradicted(K, mask[rows], own[rows])
+            is_common = self._is_common(samples[rows])
             for v, part in enumerate(parts):
-                part.append(self._donors(K, has, own[rows], v))
+                part.append(self._donors(K, has, own[rows], v, ~has[:, v] & is_common))
         return mask, [spread_rows(stack_rows(part), is_asked) for part in parts]
 
     def scores(self, samples: PreparedViews, v: int, by_own_view: bool = False) -> np.ndarray:
@@ -197,17 +257,22 @@ class Completion:
         v: int,
         rows: np.ndarray,
         and_v: bool = False,
+        wanted: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Return some rows' scores of the donors that have view v, and `ABSENT` for the rest."""
+        """Return some rows' scores of the donors that have view v, or of those `wanted`."""
         weights = mask[rows] * self.view_weights.astype(np.float32)
         weights[:, v] *= and_v
         scores = np.empty((len(rows), len(self.donors)), np.float32)
-        _fuse(K, rows, weights, self.donors.present, v, own[rows], scores)
+        present = self.donors.present
+        can_give = present[v] if wanted is None else wanted
+        _fuse(K, rows, weights, present, can_give, own[rows], scores)
         return scores
 
-    def _donors(self, K: np.ndarray, mask: np.ndarray, own: np.ndarray, v: int) -> sparse.csr_array:
-        scores = self._by_other_views(K, mask, own, v, np.flatnonzero(~mask[:, v]))
-        return spread_rows(donor_weights(scores), ~mask[:, v])
+    def _donors(
+        self, K: np.ndarray, mask: np.ndarray, own: np.ndarray, v: int, asks: np.ndarray
+    ) -> sparse.csr_array:
+        scores = self._by_other_views(K, mask, own, v, np.flatnonzero(asks))
+        return spread_rows(donor_weights(scores), asks)
 
     def _test(
         self, K: np.ndarray, mask: np.ndarray, own: np.ndarray, v: int
@@ -296,6 +361,14 @@ def _nearest(
     return lists.indices[:, 0], lists.weights[:, 0]
 
 
+def _share_unlinked(mask: np.ndarray) -> float:
+    """Return the share of the pairs of samples that have no view in common."""
+    patterns, counts = np.unique(mask, axis=0, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[:_MOST_PATTERNS]
+    shares = counts[common] / counts[common].sum()
+    return shares @ ~(patterns[common] @ patterns[common].T) @ shares
+
+
 def _mean_at(scores: np.ndarray, rows: np.ndarray, nearest: tuple) -> np.ndarray:
     indices, weights = nearest
     values = scores[rows[:, None], indices]
@@ -335,11 +408,11 @@ def _fuse(
     rows: np.ndarray,
     weights: np.ndarray,
     present: np.ndarray,
-    wanted: int,
+    wanted: np.ndarray,
     own: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Write the score of every donor that has the `wanted` view and shares another."""
+    """Write the score of every `wanted` donor that shares a view."""
     m = scores.shape[1]
     shared = np.empty(m, np.float32)
     for i in range(len(rows)):
@@ -352,7 +425,7 @@ def _fuse(
                 scores[i, j] += weight * present[v, j] * K[v, at, j]
                 shared[j] += weight * present[v, j]
         for j in range(m):
-            can_give = shared[j] * present[wanted, j] > 0
+            can_give = shared[j] * wanted[j] > 0
             scores[i, j] = scores[i, j] / np.sqrt(shared[j]) if can_give else ABSENT
         if own[i] >= 0:
             scores[i, own[i]] = ABSENT

@@ -29,13 +29,11 @@ WIDEST_CODE = 1024
 PROJECTED_WIDTH = 256
 #: Each sample's mean and deviation of distance are taken to this many fixed samples.
 REFERENCE_ROWS = 512
-#: A sample is of a rare kind if it is farther from them than usual by this many spreads.
-_RARE_GAP = 1.3
 _TILE_ROWS = 128
 _CENTRE = np.float32(0.83)
 
 
-@stored_as("projections edges reference completion usual")
+@stored_as("projections edges reference completion")
 @dataclass(frozen=True)
 class Coder:
     """Turns prepared samples into codes: int16 rows of their views' values, and of `statistics`."""
@@ -47,8 +45,6 @@ class Coder:
     reference: np.ndarray
     #: Estimates the missing views, once they are projected.
     completion: Completion | None = None
-    #: With that, (2, views): the median of `_nearest`, and how far its lowest tenth is below.
-    usual: np.ndarray | None = None
 
     @classmethod
     def learn(cls, sample: PreparedViews, seed: int) -> "Coder":
@@ -66,44 +62,18 @@ class Coder:
         rows = np.argsort(~early.any(axis=1), kind="stable")[:REFERENCE_ROWS]
         return replace(coder, reference=coder.encode(sample[rows]))
 
-    def completing(self, donors: PreparedViews, doubts: bool, mask: np.ndarray) -> "Coder":
+    def completing(self, donors: PreparedViews, doubts: bool, sample: PreparedViews) -> "Coder":
         """Return the coder that completes samples from some shuffled ones, if that pays.
 
-        `mask` is of a fair sample of all.
+        That is tested on a fair `sample` of all.
         """
         if len(donors.views) < 2:
             return self
         donors = self.project(donors)
         completion = Completion.of(donors, doubts)
-        if not completion.pays(mask, donors.preprocessing):
+        if not completion.pays(self.project(sample)):
             return self
-        nearest = zip(self._nearest(donors).T, donors.mask.T, strict=True)
-        quantiles = [
-            np.quantile(each[has], [0.1, 0.5]) if has.any() else [-9, 0] for each, has in nearest
-        ]
-        low, middle = np.array(quantiles).T
-        usual = np.stack([middle, np.maximum(middle - low, 1e-4)])
-        return replace(self, completion=completion, usual=usual)
-
-    def _nearest(self, samples: PreparedViews) -> np.ndarray:
-        """Return rows x views: the second highest cosine with the reference, which may have it."""
-        nearest = np.zeros(samples.mask.shape)
-        for v, (view, has) in enumerate(zip(samples.views, samples.mask.T, strict=True)):
-            values = self.values(self.reference)[:, self.columns[v]]
-            products = np.rint(SCALE * to_dense(view[has])).astype(np.float32) @ values.T
-            products[np.arange(len(products)), products.argmax(axis=1)] = -(SCALE**2)
-            nearest[has, v] = products.max(axis=1) / SCALE**2
-        return nearest
-
-    def _is_common(self, samples: PreparedViews) -> np.ndarray:
-        """Mark the samples that are about as near to the reference as most are.
-
-        Those of a rare group have no donors of their own kind, and would be taken for another.
-        """
-        assert self.usual is not None
-        weights = samples.mask * samples.view_weights.astype(float)
-        gaps = (self.usual[0] - self._nearest(samples)) / self.usual[1]
-        return np.vecdot(weights, gaps) <= _RARE_GAP * np.linalg.norm(weights, axis=1)
+        return replace(self, completion=completion.sparing_rare_kinds(donors))
 
     @staticmethod
     def projects(widths: list[int]) -> bool:
@@ -149,14 +119,12 @@ class Coder:
     def encode(self, samples: PreparedViews) -> np.ndarray:
         """Return the codes of some samples, as (rows, width)."""
         samples = self.project(samples)
-        is_filled = np.full(len(samples), samples.is_completed)
-        if self.completion and not samples.is_completed:
-            is_filled = self._is_common(samples)
+        if self.completion:
             samples = self.completion.complete(samples)
         codes = np.zeros((len(samples), self.width), "<i2")
         statistics = np.zeros((len(samples), 3, len(self.projections)), "<f4")
         for v, view in enumerate(samples.views):
-            has = np.flatnonzero(samples.mask[:, v] | is_filled)
+            has = np.flatnonzero(samples.mask[:, v] | (row_lengths(view) > 0))
             is_estimate = ~samples.mask[has, v]
             rows = np.rint(SCALE * to_dense(view[has])).astype(np.float32)
             codes[has, self.columns[v]] = rows

@@ -90,9 +90,9 @@ class NeighbourSearch:
         if self.kind != "fused" or not self.fusion or self.anchors.is_completed:
             return self
         completion = Completion.learn(self.anchors, self.statistics, preprocessing, doubts)
-        if not completion.pays(self.anchors.present.T > 0, preprocessing):
-            return self
         everyone = range(len(self.anchors))
+        if not completion.pays(self.anchors.as_samples(np.array(everyone), preprocessing)):
+            return self
         reads = {"index": ArraySource(np.arange(len(everyone), dtype=np.int32))}
         shared = (completion, preprocessing)
         sums = engine.run("completing views", _complete, shared, everyone, reads)

@@ -18,7 +18,7 @@ from dmvc.graph.search import NeighbourSearch
 from dmvc.parameters import choice, number, seed_of, whole
 from dmvc.preprocessing.hashing import seeded_priority
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
-from dmvc.preprocessing.sizing import MOST_EXACT_ROWS, SUBSAMPLE_ROWS
+from dmvc.preprocessing.sizing import INDEX_ANCHORS, MOST_EXACT_ROWS, SUBSAMPLE_ROWS
 from dmvc.runtime.engine import Engine, local_engine
 from dmvc.runtime.sources import ArraySource, Source
 
@@ -151,7 +151,7 @@ def neighbor_graph(
         coder = Coder.learn(samples[:SUBSAMPLE_ROWS], seed)
         if linking.fusion and not samples.is_completed:
             donors = samples[donor_rows(samples.mask[:SUBSAMPLE_ROWS], donor_count(len(rows)))]
-            coder = coder.completing(donors, doubts=True, mask=samples.mask)
+            coder = coder.completing(donors, doubts=True, sample=samples[:INDEX_ANCHORS])
         graph = linking.indexed_graph(
             engine,
             lambda some: ArraySource(samples[some]),

@@ -107,7 +107,7 @@ def learn_questions(
 
     `views` and `mask` (rows, views) hold a fair sample with its repeats. Views whose kind is "auto"
     need latent classes, and enough `repeats`: the share of samples that equal an earlier one in
-    every view. Where other views tell the samples apart, each counts anyway.
+    all of these views.
     """
     found = {}
     for v, kind in enumerate(kinds):

@@ -38,6 +38,10 @@ _LEAST_RADIUS = 4
 _SLACK = 1.15
 #: A group of more than this share of the samples is a cluster, however tight.
 _LARGEST_SHARE = 1 / 8
+#: A group of this size may be a tight cluster, so it must lie within this share of the radius.
+_LARGE_ROWS = 50
+_LARGE_SHARE = 0.02
+_TIGHTER = 0.6
 #: The samples that show how far a group is from the others.
 _COMPARED_ROWS = 8192
 
@@ -86,9 +90,17 @@ def near_duplicates(sketch: np.ndarray) -> np.ndarray:
         others = _distances(words[:, :_COMPARED_ROWS], first)[group[:_COMPARED_ROWS] != each]
         # The third nearest, since the sorting may have missed a member or two.
         outside = np.partition(others, 2)[2]
-        if inside <= min(radius, _SLACK * share * outside) and outside <= farthest:
+        limit = min(radius, _SLACK * share * outside)
+        if is_large(len(members), n):
+            limit *= _TIGHTER
+        if inside <= limit and outside <= farthest:
             stand_in[order[members[1:]]] = order[members[0]]
     return stand_in
+
+
+def is_large(n_members: int, n_samples: int) -> bool:
+    """Tell whether a group of near-duplicates has as many members as a cluster might."""
+    return n_members >= max(_LARGE_ROWS, _LARGE_SHARE * n_samples)
 
 
 def _linked_groups(words: np.ndarray, radius: float) -> np.ndarray:

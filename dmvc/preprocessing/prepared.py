@@ -120,7 +120,9 @@ def without_placeholders(rows: RawRows, placeholders: list[np.ndarray]) -> np.nd
 
 
 def _hashes(view: Matrix, chosen: np.ndarray) -> np.ndarray:
-    pieces = [hash_rows(piece, 0) for _, piece in iter_pieces(view)]
+    # In float32, so that a query of either precision has the fit's placeholders.
+    with np.errstate(over="ignore"):
+        pieces = [hash_rows(piece.astype(np.float32), 0) for _, piece in iter_pieces(view)]
     return np.concatenate([np.zeros(0, np.uint64), *pieces])[chosen]
 
 

@@ -27,7 +27,7 @@ from dmvc.preprocessing.categories import (
     may_be_categories,
 )
 from dmvc.preprocessing.columns import varying_columns
-from dmvc.preprocessing.duplicates import near_duplicates, sign_sketch
+from dmvc.preprocessing.duplicates import is_large, near_duplicates, sign_sketch
 from dmvc.preprocessing.empty_cells import learn_empty_cells
 from dmvc.preprocessing.hashing import place_of, seeded_priority
 from dmvc.preprocessing.kinds import (
@@ -198,6 +198,12 @@ def prepare_sample(engine: Engine, scan: InputScan, sampling: Sampling) -> Prepa
             drawn = _draw(engine, scan, sampling, used, ignored, duplicates)
             learned, messages = _learn(engine, scan, sampling, _without(drawn, stand_ins))
             learned = replace(learned, duplicates=duplicates, stand_ins=stand_ins)
+            size = 1 + np.unique(stand_ins, return_counts=True)[1].max()
+            if is_large(size, drawn.shape.n):
+                messages.append(
+                    f"{size} samples are nearly identical, so they were fitted as one; see "
+                    "duplicate_of, and if they are a cluster of their own, set safeguards=False"
+                )
     rows = drawn.ranking[: drawn.shape.sample_rows]
     return PreparedSample(learned.apply(drawn.raw), rows, drawn.shape, messages)
 
@@ -301,16 +307,16 @@ def _features(
 
 
 def _questions(
-    engine: Engine, scan: InputScan, used: list[int], kinds: dict[int, str], seed: int
+    engine: Engine, scan: InputScan, kinds: dict[int, str], seed: int
 ) -> dict[int, Questions | None]:
     """Learn the questions of some views from a sample in which repeats count."""
     if not kinds:
         return {}
     rows = np.flatnonzero(scan.mask[:, list(kinds)].any(axis=1))
-    repeats = 1 - len(np.unique(scan.only(used).hashes(rows))) / scan.counts[rows].sum()
     scan = scan.only(list(kinds))
     priority = seeded_priority(scan.hashes(rows), seed)
     _, firsts, pattern = np.unique(priority, return_index=True, return_inverse=True)
+    repeats = 1 - len(firsts) / scan.counts[rows].sum()
     running = np.cumsum(np.bincount(pattern, scan.counts[rows]))
     times = np.diff(np.floor(running * min(COUNTED_ROWS / running[-1], 1)), prepend=0).astype(int)
     raw = scan.read(engine, rows[firsts[times > 0]])
@@ -340,7 +346,7 @@ def _learn(
         is_plain = not len(placeholders[at])
         if is_plain and may_be_categories(observed[at], kind, sampling.max_features[v]):
             candidates[v] = kind
-    questions = _questions(engine, scan, used, candidates, sampling.seed)
+    questions = _questions(engine, scan, candidates, sampling.seed)
     measured = without_placeholders(raw, placeholders)
 
     # Latent classes deal with their own empty cells.

@@ -83,7 +83,7 @@ def test_auto_needs_repeats_and_classes_and_inspect_agrees():
     measured = random.normal(size=(600, 4))
     for views, kind in [
         ([codes], "categories"),
-        ([codes, measured], "continuous"),
+        ([codes, measured], "categories"),
         ([random.integers(2, size=(600, 5))], "continuous"),
         ([measured[:100].repeat(6, axis=0)], "continuous"),
     ]:

@@ -110,3 +110,14 @@ def test_workers_find_the_same_duplicates_and_scores(dask_address, monkeypatch):
     assert np.sum(there.duplicate_of_ >= 0) == 25
     for name in ("duplicate_of_", "outlier_scores_", "mismatch_scores_"):
         assert_array_equal(getattr(there, name), getattr(here, name))
+
+
+def test_a_large_tight_cluster_is_kept_and_a_large_group_of_copies_is_warned_of():
+    random = np.random.default_rng(1)
+    y = np.repeat(np.arange(4), [300, 300, 300, 100])
+    centres = 0.7 * random.normal(size=(2, 4, 20))[:, y]
+    noise = random.normal(size=centres.shape)
+    model = dmvc.GraphClustering(4).fit(list(centres + noise * np.where(y < 3, 1, 0.2)[:, None]))
+    assert adjusted_rand_score(y, model.labels_) > 0.95
+    with pytest.warns(dmvc.DataWarning, match="101 samples are nearly identical"):
+        model.fit(list(with_copies(900, [100])[0]))

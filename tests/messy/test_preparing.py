@@ -50,6 +50,8 @@ def test_a_placeholder_is_a_missing_view(method, tmp_path):
     new = views[0][:40] + 0.01
     loaded = dmvc.load_model(tmp_path / "model")
     assert_array_equal(loaded.transform([new, views[1][:40]]), loaded.transform([new, None]))
+    narrow = views[1][:40].astype(np.float32)
+    assert_array_equal(loaded.transform([new, narrow]), loaded.transform([new, None]))
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -136,6 +136,18 @@ def test_a_rare_group_is_not_completed_from_other_clusters():
     views = list(random.normal(size=(2, 6, 32))[:, y] + random.normal(size=(2, len(y), 32)))
     views[1][::3] = np.nan
     samples = dmvc.preprocess(views)
-    coder = Coder.learn(samples[:3000], 0).completing(samples[:1000], False, samples.mask)
+    coder = Coder.learn(samples[:3000], 0).completing(samples[:1000], False, samples[:1000])
     has_second = coder.statistics(coder.encode(samples))[0, 1] > 0
     assert has_second[:3000:3].mean() > 0.9 and not has_second[3000::3].any()
+
+
+@pytest.mark.filterwarnings("ignore::dmvc.DataWarning")
+@pytest.mark.parametrize("model", [dmvc.TCGL(6), dmvc.GraphClustering(6, search="index")])
+def test_classes_that_lack_a_view_are_not_completed_from_others(model):
+    random = np.random.default_rng(2)
+    y = np.arange(900) % 6
+    views = list(random.normal(size=(3, 6, 15))[:, y] + random.normal(size=(3, 900, 15)))
+    for v, view in enumerate(views):
+        view[(y < 3) & (y != v)] = np.nan
+    assert acc(y, model.fit_predict(views)) > 0.95
+    assert not model.choices_["completed"]

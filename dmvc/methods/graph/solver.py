@@ -108,11 +108,13 @@ def _learn_coder(sample: FitSample, settings: Settings) -> Coder:
     if not settings.linking.fusion:
         return coder
     # The anchors also lack the views in which they have a placeholder.
-    mask = anchors.mask if scan.mask[rows].all() else scan.mask[rows]
-    donors = anchors
-    if not mask.all():
-        donors = read_prepared(sample, rows[donor_rows(scan.mask[rows], most_donors(sample.shape))])
-    return coder.completing(donors, settings.safeguards, mask)
+    if scan.mask[rows].all() and anchors.mask.all():
+        return coder.completing(anchors, settings.safeguards, anchors)
+    donors = read_prepared(sample, rows[donor_rows(scan.mask[rows], most_donors(sample.shape))])
+    # The first rows are no fair sample: they make sure that every view occurs.
+    return coder.completing(
+        donors, settings.safeguards, read_prepared(sample, rows[-len(anchors) :])
+    )
 
 
 def _partition(sample: FitSample, graph: SampleGraph, goal: Goal, settings: Settings) -> Partition:
