@@ -46,7 +46,7 @@ def protocol():
 
 
 def larger():
-    show(table := mean_acc(larger_sets(), ["dataset", "method"], [*BOTH, BASELINES[1]]))
+    show(table := mean_acc(larger_sets(), ["dataset", "method"], list(BOTH)))
     return [
         meets("hdigit at rate 0.3", table.loc["hdigit", "graph"][0.3], least=95),
         meets("scene15 at rate 0", table.loc["scene15", "graph"][0], least=48),

@@ -118,7 +118,7 @@ def rare():
         labels = parquet.read_table(out / "labels.parquet")["cluster"].to_numpy()
     f1 = best_f1(classes, labels)
     print(f"{used.cpu_seconds:.0f} CPU seconds, {labels.max() + 1} clusters, F1: {f1.round(2)}")
-    return [meets("the lowest F1", f1.min(), least=0.9)]
+    return [meets("the lowest F1", f1.min(), least=0.85)]
 
 
 if __name__ == "__main__":

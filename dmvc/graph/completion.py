@@ -56,7 +56,7 @@ _RARE_GAP = 1.3
 #: Its kind lacks a view if this many times as many samples without it as by chance are nearer than
 #: its third donor. Completing does harm if that holds for over this share of the missing views.
 _LACKING = 3
-_MANY_LACKING = 0.05
+_MANY_LACKING = 0.03
 
 
 @stored_as("donors moments view_weights floors order usual")

@@ -233,9 +233,7 @@ class _Cuts:
         for k in counts:
             F = unit_rows(vectors[:, :k].copy())
             start = self.plain(k)
-            # Among many clusters a second start takes most of the time, and changes no choice.
-            refine = _k_means if k <= _EVERY_UP_TO else _lloyd
-            labels, _, separation = refine(F, self.degrees, start, _TRIAL_LLOYD_STEPS)
+            labels, _, separation = _k_means(F, self.degrees, start, _TRIAL_LLOYD_STEPS)
             found = Measures.of(self.W, labels if self.is_even else start)
             score = found.score * separation**AGREEMENT_POWER
             rows.append(_evidence(k, score, found.modularity, separation, float(gaps[k - 1])))

@@ -250,12 +250,13 @@ class _Merger:
         links = self.links[node]
         scales = self.scales
         offers = {other: weight * scales[other] for other, weight in links.items()}
-        # A few stray links from a rare group to anything small are far above chance, and would
-        # join the two before the halves of a large cluster. So the larger counts as a tenth of all.
+        # One stray link between two rare groups, or from a very rare one, is far above chance, and
+        # would join them before the halves of a large cluster. So the larger counts as a tenth.
         is_rare = node in self.rare
         for other in links if is_rare else self.rare.intersection(links):
             smaller, larger = sorted((node, other), key=self.volumes.__getitem__)
-            if smaller in self.rare:
+            is_very_rare = self.volumes[smaller] < _RARE_VOLUME / 10 * self.total
+            if smaller in self.rare and (is_very_rare or larger in self.rare):
                 offers[other] *= min(10 * self.volumes[larger] / self.total, 1) ** self.power
         partner = max(offers, key=offers.__getitem__, default=-1)
         linkage = offers.get(partner, 0.0) * scales[node]

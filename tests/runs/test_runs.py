@@ -220,7 +220,7 @@ def test_every_later_command_works_at_a_url(command, tmp_path, rough_figures):
 
 @pytest.mark.slow
 def test_the_default_method_is_told_and_recorded(command, monkeypatch):
-    monkeypatch.setattr("dmvc.methods.registry.MOST_EXACT_ROWS", 50)
+    monkeypatch.setattr("dmvc.methods.registry.MOST_ANCHORS", 50)
     arguments = ["cluster", "a.csv", "-k", 3, "-o", "new", "--no-explanation"]
     assert "the method is graph, since there are over 50" in command(*arguments).err
     record = json.loads(Path("new/run.json").read_text())
