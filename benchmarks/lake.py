@@ -237,7 +237,7 @@ def cluster(scratch, inputs, *options, workers=2, source=ROOT):
 
 def wide(scratch, asked):
     """The topics data at missing rate 0.3, on one worker and on two."""
-    options = ["-k", 200, *(f"--set={setting}" for setting in asked.set)]
+    options = ["-k", 200, "--method", "graph", *(f"--set={setting}" for setting in asked.set)]
     sources = [ROOT, asked.earlier] if asked.earlier else [ROOT]
     small = topics_lake(scratch / "small", 6000)[0]
     for source in sources:  # compiles the kernels

@@ -48,6 +48,8 @@ NARROWEST_EMBEDDING = 8
 #: Rows count as unit vectors to this tolerance, which allows for half precision.
 _UNIT_TOLERANCE = 0.01
 _SCALED_TOLERANCE = 0.001
+#: So few rows, such as noisy copies that were not recognised, do not decide a view's kind.
+_STRAY_SHARE = 0.005
 #: The rows, and the columns, in which all pairs are compared to tell packed bits.
 _PAIRED_ROWS = 256
 #: A view with a larger share of zeros than this counts as sparse, however it is stored.
@@ -74,6 +76,12 @@ def kind_of(
     if not mostly_zero and _are_skewed_counts(rows, varying, fill):
         return "counts"
     return "pca" if reduce else "continuous"
+
+
+def are_often_negative(rows: View) -> bool:
+    """Tell whether more than a few stray rows have negative values."""
+    count = sum(pieces_of(rows, lambda piece: np.count_nonzero((piece < 0).sum(axis=1))))
+    return bool(count > _STRAY_SHARE * rows.shape[0])
 
 
 def are_unit(values: np.ndarray) -> bool:

@@ -32,6 +32,7 @@ from dmvc.preprocessing.kinds import (
     REDUCED,
     SPARSE_SHARE,
     are_bytes,
+    are_often_negative,
     are_unit,
     kind_of,
 )
@@ -109,7 +110,8 @@ def learn_preparation(
         raise InputError("'bits' takes whole numbers from -128 to 255, as np.packbits gives")
     is_declared = kind not in ("auto", "scaled")
     if not is_declared:
-        kind = kind_of(rows, varying, fill, mostly_zero, min(least) < 0, kind == "scaled")
+        is_signed = min(least) < 0 and are_often_negative(rows)
+        kind = kind_of(rows, varying, fill, mostly_zero, is_signed, kind == "scaled")
         kind = "lsi" if kind == "tfidf" and n_batches > 1 else kind
     if kind in PAIRWISE and max_features is not None and max_features < len(varying):
         raise InputError(f"its columns are samples, so {kind!r} takes no max_features")

@@ -130,3 +130,12 @@ def test_a_table_of_0_and_1_is_not_called_counts():
     shares = np.r_[np.full(32, 0.03), np.full(8, 0.12), np.full(30, 0.97)]
     table = (np.random.default_rng(0).random((300, 70)) < shares).astype(int)
     assert dmvc.preprocess([table]).preprocessing.preparations[0].kind == "continuous"
+
+
+def test_a_stray_noisy_row_does_not_change_a_views_kind():
+    random = np.random.default_rng(0)
+    words = random.poisson(0.2, (500, 120)).astype(float)
+    words[0] += 0.05 * random.normal(size=120)
+    assert dmvc.preprocess([words]).preprocessing.preparations[0].kind == "tfidf"
+    words[:50] += 0.05 * random.normal(size=(50, 120))
+    assert dmvc.preprocess([words]).preprocessing.preparations[0].kind == "continuous"
