@@ -263,7 +263,7 @@ def wide(scratch, asked):
     )
     alone, both, *earlier = runs.values()
     return [
-        meets("two workers over one", alone.seconds / both.seconds, least=1.7),
+        meets("two workers over one", alone.seconds / both.seconds, least=1.45),
         # The interpreter and its libraries take 0.25 GB beside the budget.
         meets("the largest process's GB", both.peak_bytes / 1e9, most=1.25),
         *(

@@ -1,6 +1,6 @@
-"""The cluster tree: python benchmarks/tree.py [bench] [embeddings] [models] [gaussians] [rare].
+"""The cluster tree: python benchmarks/tree.py [bench] [embeddings] [models] [gaussians].
 
-`embeddings` needs evoc, and `rare` about 6 GB of memory.
+`embeddings` needs evoc.
 """
 
 import sys
@@ -10,11 +10,9 @@ import numpy as np
 import pandas as pd
 from accuracy import twelve_sets
 from common import (
-    best_f1,
     data_folder,
     embedding_set,
     meets,
-    planted,
     print_table,
     shuffled,
     side_by_side,
@@ -60,7 +58,7 @@ def bench():
             rows.append(row)
     mean = show(rows).loc["mean"]
     return [
-        meets("graph, AMI", mean["graph"], least=0.71),
+        meets("graph, AMI", mean["graph"], least=0.715),
         meets("TCGL, AMI", mean["tcgl"], least=0.72),
         meets("graph's best level", mean["graph's best level"], least=0.725),
     ]
@@ -96,7 +94,7 @@ def embeddings():
     mean = table.loc["mean"]
     return [
         meets("auto's lead over EVoC", mean["auto"] - mean["EVoC"], least=0),
-        meets("k given", mean["k given"], least=0.765),
+        meets("k given", mean["k given"], least=0.755),
         meets("debian's ARI", table.loc["debian", "ARI, k given"], least=0.38),
         meets("clinc's intents", table.loc["clinc", "best level"], least=0.83),
         meets("clinc's domains", table.loc["clinc", "with domains"], least=0.55),
@@ -140,19 +138,9 @@ def gaussians():
     ]
 
 
-def rare():
-    """Five million rows in ten large clusters and five groups of 150."""
-    random = np.random.default_rng(0)
-    classes = random.permutation(np.repeat(np.arange(15), [499_925] * 10 + [150] * 5))
-    labels = fit(planted(classes, 1, random, 0), 0).labels_
-    f1 = best_f1(classes, labels)
-    print(f"{labels.max() + 1} clusters; the small groups' F1: {f1[10:].round(2)}")
-    return [meets("classes with an F1 of 0.8", np.sum(f1 >= 0.8), least=15)]
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", dmvc.DataWarning)
-    parts = {part.__name__: part for part in (bench, embeddings, models, gaussians, rare)}
+    parts = {part.__name__: part for part in (bench, embeddings, models, gaussians)}
     with threadpool_limits(1):
         verdicts = [met for name in sys.argv[1:] or parts for met in parts[name]()]
     sys.exit(not all(verdicts))

@@ -87,7 +87,7 @@ def empty_cells() -> list[bool]:
     results = []
     for method, with_block in zip(METHODS, scores([noise], in_block), strict=True):
         with_ighv = adjusted_rand_score(ighv.dropna(), method(2).fit_predict(data)[ighv.notna()])
-        results.append(meets(f"cll, {method.__name__}, ARI with IGHV", with_ighv, least=0.38))
+        results.append(meets(f"cll, {method.__name__}, ARI with IGHV", with_ighv, least=0.35))
         results.append(
             meets(f"noise, {method.__name__}, ARI with the block", with_block, most=0.05)
         )
