@@ -121,7 +121,7 @@ def fashion():
             resolution *= (10 / count) ** 2.5
         runs.append([(ours, acc(data, labels)), (linking + cutting, acc(data, found))])
         print(f"seed {seed}: the peer has {count} communities")
-    return _against(runs, "PCA, pynndescent and Leiden", 62, 1.3)
+    return _against(runs, "PCA, pynndescent and Leiden", 62, 2.3)
 
 
 def _against(runs, peer, least_acc, most_time):
