@@ -27,12 +27,12 @@ sys.exit(status != 0)
 
 _CALLER = """
 import json, pkgutil, sys, warnings
-source, benchmarks, name, arguments = sys.argv[1:]
+source, benchmarks, name = sys.argv[1:]
 sys.path[:0] = [source, benchmarks]
 warnings.simplefilter("ignore")
 function = pkgutil.resolve_name(name)
 with pkgutil.resolve_name("threadpoolctl:threadpool_limits")(1):
-    print(json.dumps(function(*json.loads(arguments))))
+    print(json.dumps(function()))
 """
 
 
@@ -94,10 +94,10 @@ def run_python(*arguments: Any) -> Usage:
     )
 
 
-def in_version(source: Path, function: Callable, *arguments: Any) -> Any:
+def in_version(source: Path, function: Callable) -> Any:
     """Call a benchmark's function on one thread, with the dmvc that is unpacked in a folder."""
     name = f"{Path(function.__code__.co_filename).stem}:{function.__name__}"
-    used = run_python("-c", _CALLER, source, ROOT / "benchmarks", name, json.dumps(arguments))
+    used = run_python("-c", _CALLER, source, ROOT / "benchmarks", name)
     return json.loads(used.output.splitlines()[-1])
 
 

@@ -29,6 +29,7 @@ from dmvc.data.views import (
 from dmvc.errors import InputError
 from dmvc.graph.anchors import Anchors, anchor_moments, similarities
 from dmvc.graph.neighbours import ABSENT, TILE_ROWS, largest, weighted_lists
+from dmvc.graph.oddness import oddness_of, usual_nearness
 from dmvc.parameters import seed_of
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
 from dmvc.preprocessing.sizing import INDEX_ANCHORS, MOST_EXACT_ROWS, SUBSAMPLE_ROWS
@@ -72,7 +73,7 @@ class Completion:
     floors: np.ndarray
     #: The views, from the one that the others predict best. The first contradicted one gives way.
     order: np.ndarray
-    #: If the donors are few of many, (2, views): the median of `_nearest_cosines`, and its spread.
+    #: If the donors are few of many, the `usual_nearness` of their `_nearest_cosines`.
     usual: np.ndarray | None = None
 
     @classmethod
@@ -118,19 +119,13 @@ class Completion:
 
         It may be of a rare group that has no donors, and would be taken for another kind.
         """
-        nearest = zip(self._nearest_cosines(donors).T, donors.mask.T, strict=True)
-        quantiles = [
-            np.quantile(x[has], [0.1, 0.5]) if has.any() else [-9, 0] for x, has in nearest
-        ]
-        low, middle = np.array(quantiles).T
-        return replace(self, usual=np.stack([middle, np.maximum(middle - low, 1e-4)]))
+        return replace(self, usual=usual_nearness(self._nearest_cosines(donors), donors.mask))
 
     def _is_common(self, samples: PreparedViews) -> np.ndarray:
         if self.usual is None:
             return np.ones(len(samples), bool)
-        weights = samples.mask * self.view_weights.astype(float)
-        gaps = (self.usual[0] - self._nearest_cosines(samples)) / self.usual[1]
-        return np.vecdot(weights, gaps) <= _RARE_GAP * np.linalg.norm(weights, axis=1)
+        nearest = self._nearest_cosines(samples)
+        return oddness_of(nearest, samples.mask, self.view_weights, self.usual) <= _RARE_GAP
 
     def _nearest_cosines(self, samples: PreparedViews) -> np.ndarray:
         """Return rows x views: the second highest cosine with some donors, as it may be one."""

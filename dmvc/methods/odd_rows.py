@@ -2,11 +2,7 @@
 
 A subset keeps too few samples of a small group to find it, and the fewer the larger the input is.
 But those samples are far from every common kind. So one pass measures each row against some
-exemplars of the common kinds,
-
-    oddness = sum_v w_v (median_v - nearest_v) / spread_v / sqrt(sum_v w_v^2),
-
-where nearest_v is its highest cosine with an exemplar in a view that it has.
+exemplars of the common kinds, by the `oddness_of` its highest cosines with them.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from dmvc.graph.anchors import Anchors
+from dmvc.graph.oddness import oddness_of, usual_nearness
 from dmvc.graph.sample import FitSample
 from dmvc.preprocessing.blocks import Block, InputBlocks
 from dmvc.preprocessing.duplicates import near_duplicates
@@ -44,9 +41,8 @@ class Coverage:
 
     preprocessing: Preprocessing
     exemplars: Anchors
-    #: Per view, of the highest cosines.
-    medians: np.ndarray
-    spreads: np.ndarray
+    #: The `usual_nearness` of the highest cosines.
+    usual: np.ndarray
     least_oddness: float = 0.0
 
     @classmethod
@@ -79,13 +75,8 @@ class Coverage:
         """Return the coverage by some rows, to which all have these `_nearest` cosines."""
         mask = samples.mask.copy()
         mask[rows] = False
-        quantiles = [
-            np.quantile(cosine[has], [0.1, 0.5]) if has.any() else [-2, 0]
-            for cosine, has in zip(nearest.T, mask.T, strict=True)
-        ]
-        low, medians = np.array(quantiles).T
-        spreads = np.maximum(medians - low, 1e-4)
-        return cls(samples.preprocessing, Anchors.of(samples[rows], rows), medians, spreads)
+        exemplars = Anchors.of(samples[rows], rows)
+        return cls(samples.preprocessing, exemplars, usual_nearness(nearest, mask))
 
     def priority(self, block: Block) -> np.ndarray:
         """Return a key per row of a block, lowest for the oddest and equal only for repeats."""
@@ -103,9 +94,7 @@ class Coverage:
         return keys
 
     def _oddness(self, nearest: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        weights = mask * self.preprocessing.view_weights.astype(float)
-        total = np.vecdot(weights, (self.medians - nearest) / self.spreads)
-        return (total / np.linalg.norm(weights, axis=1)).round(4)
+        return oddness_of(nearest, mask, self.preprocessing.view_weights, self.usual).round(4)
 
 
 def with_odd_rows(

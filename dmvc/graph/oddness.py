@@ -1,0 +1,27 @@
+"""How much farther a sample is from some exemplars than samples usually are.
+
+With nearest_v its cosine with a near exemplar, over the views v that it has,
+
+    oddness = sum_v w_v (median_v - nearest_v) / spread_v / sqrt(sum_v w_v^2).
+"""
+
+import numpy as np
+
+
+def usual_nearness(nearest: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Return (2, views): the median of `nearest` (rows, views), and its spread to the low tenth."""
+    quantiles = [
+        np.quantile(cosine[has], [0.1, 0.5]) if has.any() else [-2, 0]
+        for cosine, has in zip(nearest.T, mask.T, strict=True)
+    ]
+    low, medians = np.array(quantiles).T
+    return np.stack([medians, np.maximum(medians - low, 1e-4)])
+
+
+def oddness_of(
+    nearest: np.ndarray, mask: np.ndarray, view_weights: np.ndarray, usual: np.ndarray
+) -> np.ndarray:
+    """Return each row's oddness, from `nearest` (rows, views) and the `usual_nearness`."""
+    medians, spreads = usual
+    weights = mask * view_weights.astype(float)
+    return np.vecdot(weights, (medians - nearest) / spreads) / np.linalg.norm(weights, axis=1)
