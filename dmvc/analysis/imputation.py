@@ -180,7 +180,7 @@ class _Input:
         mask = self.data.mask[rows][:, used]
         hashes = np.zeros(mask.shape, np.uint64)
         for at, v in enumerate(used):
-            hashes[mask[:, at], at] = hash_rows(views[at][mask[:, at]], v)
+            hashes[mask[:, at], at] = hash_rows(views[at], v, mask[:, at])
         batch = self.batch[rows]
         return self.preprocessing.apply(RawRows(views, mask, batch, row_hashes(hashes, batch)))
 

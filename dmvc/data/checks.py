@@ -69,7 +69,18 @@ def observed_rows(
     ids: Sequence[Any] | np.ndarray,
     features: Sequence[str] | None = None,
 ) -> np.ndarray:
-    """Return which of these rows of a view are observed, and refuse values that cannot be used.
+    """Return the mask of `checked_rows`."""
+    return checked_rows(rows, declared, name, ids, features)[0]
+
+
+def checked_rows(
+    rows: Matrix,
+    declared: np.ndarray | None,
+    name: str,
+    ids: Sequence[Any] | np.ndarray,
+    features: Sequence[str] | None = None,
+) -> tuple[np.ndarray, int]:
+    """Return which rows of a view are observed, and their empty cells. Refuse unusable values.
 
     Parameters
     ----------
@@ -85,24 +96,31 @@ def observed_rows(
         The names of the columns, for messages.
     """
     wanted = np.ones(rows.shape[0], bool) if declared is None else declared
-    values = rows.data if is_sparse(rows) else rows
-    if rows.dtype.kind != "f" or np.isfinite(values).all():
-        return wanted
+    if rows.dtype.kind != "f":
+        return wanted, 0
+    # A row's sum is finite if all its cells are, and takes a fraction of the time to find.
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = rows.sum(axis=1) if is_sparse(rows) else rows @ np.ones(rows.shape[1], rows.dtype)
+    doubtful = np.flatnonzero(wanted & ~np.isfinite(sums))
+    if not len(doubtful):
+        return wanted, 0
+    rows = rows[doubtful]
     infinite = _cells(rows, np.isinf)
-    unusable = wanted & (_count(infinite) > 0)
-    if unusable.any():
-        row = int(unusable.argmax())
-        column = infinite[[row]].nonzero()[1][0]
-        column = column if features is None else repr(features[column])
+    if infinite.max():
+        places, columns = infinite.nonzero()
+        row = doubtful[places[0]]
+        column = columns[0] if features is None else repr(features[columns[0]])
         raise InputError(f"view {name!r} has an infinite value at row {ids[row]}, column {column}")
-    blank = _count(_cells(rows, np.isnan)) == rows.shape[1]
-    if declared is not None and (declared & blank).any():
-        row = (declared & blank).argmax()
+    n_empty = _count(_cells(rows, np.isnan))
+    is_blank = n_empty == rows.shape[1]
+    if declared is not None and is_blank.any():
         raise InputError(
-            f"row {ids[row]} of view {name!r} is all NaN, but the mask says that it is observed "
-            "(in a zarr store, a missing chunk reads like this)"
+            f"row {ids[doubtful[is_blank.argmax()]]} of view {name!r} is all NaN, but the mask "
+            "says that it is observed (in a zarr store, a missing chunk reads like this)"
         )
-    return wanted & ~blank
+    observed = wanted.copy()
+    observed[doubtful[is_blank]] = False
+    return observed, int(n_empty[~is_blank].sum())
 
 
 def _column_names(frame: Any) -> list[Any]:

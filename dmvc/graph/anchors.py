@@ -1,8 +1,9 @@
 """Anchors: the samples that every other is compared with, their similarity, and their choice."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -20,8 +21,12 @@ _SMALLEST_DEVIATION = 1e-5
 FLOOR = 0.3
 #: An estimate lacks the noise that makes some measured pairs look closest, so it would seldom be
 #: linked to one. This factor on such a pair's similarity gives it about its due share.
-_MIXED_PAIR = 1.1
-_PAIR_FACTORS = np.array([[1, _MIXED_PAIR], [_MIXED_PAIR, 1]], np.float32)
+MIXED_PAIR = 1.1
+#: From this width on, rows are rounded to so many steps. Their float32 products are then exact,
+#: twice as quick, and within 0.0003 of the cosine. In few columns near rows differ by less.
+_WIDE = 64
+_STEPS = 4000
+_PAIR_FACTORS = np.array([[1, MIXED_PAIR], [MIXED_PAIR, 1]], np.float32)
 
 
 def cosines(rows: Matrix, anchors_t: Matrix) -> np.ndarray:
@@ -35,6 +40,23 @@ def cosines(rows: Matrix, anchors_t: Matrix) -> np.ndarray:
         _add_sparse_product(csr_parts(rows), csr_parts(anchors_t), product)
         return product
     return to_dense(rows @ anchors_t)
+
+
+def cosines_with(anchors_t: Matrix) -> Callable[[Matrix], np.ndarray]:
+    """Return the quickest function that gives rows' `cosines` with these, the same in any block."""
+    if sparse.issparse(anchors_t) or anchors_t.shape[0] < _WIDE:
+        return partial(cosines, anchors_t=anchors_t)
+    return partial(_rounded_cosines, _whole(anchors_t))
+
+
+def _rounded_cosines(whole_t: np.ndarray, rows: Matrix) -> np.ndarray:
+    products = _whole(rows) @ whole_t
+    products *= np.float32(_STEPS**-2)
+    return products
+
+
+def _whole(rows: Matrix) -> np.ndarray:
+    return np.rint(to_dense(rows) * _STEPS).astype(np.float32)
 
 
 def log_distances(cosine: np.ndarray) -> np.ndarray:
@@ -134,14 +156,6 @@ def _row_moments(
 _SEEDS_AT_ONCE = 128
 #: So many anchors show an anchor's mean distance to within 3% of its deviation.
 _MOMENT_ROWS = 1024
-#: From this width on, rows are rounded to so many steps. Their float32 products are then exact,
-#: twice as quick, and within 0.0003 of the cosine. In few columns near rows differ by less.
-_WIDE = 200
-_STEPS = 4000
-
-
-def _whole(rows: Matrix) -> np.ndarray:
-    return np.rint(to_dense(rows) * _STEPS).astype(np.float32)
 
 
 @stored_as("features_t present hashes rows is_completed")
@@ -175,19 +189,12 @@ class Anchors:
         return np.ones_like(self.present) if self.is_completed else self.present
 
     @cached_property
-    def _rounded(self) -> list[np.ndarray | None]:
-        """Per wide dense view, `features_t` in whole numbers."""
-        is_wide = [not sparse.issparse(x) and x.shape[0] >= _WIDE for x in self.features_t]
-        return [
-            _whole(x) if wide else None for x, wide in zip(self.features_t, is_wide, strict=True)
-        ]
+    def _cosines(self) -> list[Callable[[Matrix], np.ndarray]]:
+        return list(map(cosines_with, self.features_t))
 
     def cosines(self, rows: Matrix, v: int) -> np.ndarray:
         """Return the cosines of unit rows with all anchors in one view, the same in any block."""
-        rounded = self._rounded[v]
-        if rounded is None:
-            return cosines(rows, self.features_t[v])
-        return (_whole(rows) @ rounded) * np.float32(_STEPS**-2)
+        return self._cosines[v](rows)
 
     def first_of(self, v: int, count: int) -> tuple["Anchors", np.ndarray]:
         """Return up to the first `count` that have view v, in it alone, and each anchor's place."""
@@ -214,14 +221,6 @@ class Anchors:
         return place_of(hashes, self.hashes)
 
 
-def pair_factors(measured: np.ndarray, filled: np.ndarray) -> np.ndarray:
-    """Return (2, views, m): K's factor for a row's estimate, and for its measured view.
-
-    Both arguments are (views, m), and tell of the samples that the row is compared with.
-    """
-    return _PAIR_FACTORS.take(measured.view(np.uint8), axis=1) * filled
-
-
 def anchor_moments(anchors: Anchors, index: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Return (views, 2, rows): some anchors' `row_moments`, where `wanted` (views, rows)."""
     moments = np.zeros((len(wanted), 2, len(index)), np.float32)
@@ -244,7 +243,8 @@ def similarities(
     If the anchors are completed, so must the samples be.
     """
     K = np.empty((len(moments), len(samples), len(anchors)), np.float32)
-    factors = pair_factors(anchors.present > 0, anchors.filled)
+    # K's factor for a row's estimate, and for its measured view.
+    factors = _PAIR_FACTORS.take((anchors.present > 0).view(np.uint8), axis=1) * anchors.filled
     for v, has in enumerate(samples.mask.T):
         for is_measured in (1, 0) if anchors.is_completed else (1,):
             places = np.flatnonzero(has == is_measured)

@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from dmvc.compiled import kernel
 from dmvc.data.views import csr_from_counts
-from dmvc.graph.anchors import pair_factors
 from dmvc.graph.neighbours import ABSENT, NeighbourLists, keep_largest, mix_scores, weighted_lists
 from dmvc.graph.quantisers import Cells, standardise_products
 from dmvc.preprocessing.hashing import place_of
@@ -115,32 +115,23 @@ class Index:
         columns = coder.columns
         (n_views, n) = statistics.shape[1:]
         views = [codes[:, c].astype("f4") for c in columns]
-        weights = np.ascontiguousarray((statistics[0].T > 0) * rule.view_weights)
+        filled = statistics[0] != 0
+        weights = np.ascontiguousarray(filled.T * rule.view_weights)
+        asking = (statistics, weights, own, np.float32(rule.fusion))
         # The list of view v and row i is row v n + i of `best`.
-        lists = np.arange(n_views * n, dtype=np.int32).reshape(-1, n)
-        measured = coder.measured(codes)
-        lists[~measured] = -1
-        filled = statistics[0] > 0
         best = np.full((n_views * n, rule.wide + 1), ABSENT)
         where = np.zeros(best.shape, np.int32)
-        for first, members, asking in self._visits(codes, probes, shard):
-            others = coder.values(members)
+        for first, members, askers in self._visits(codes, probes, shard):
+            others = coder.values(members).T
             of_others = coder.statistics(members)
-            present = (of_others[0] > 0).astype(np.float32)
-            factors = pair_factors(coder.measured(members), present)
             step = max(_TILE_CELLS // (n_views * len(members)), 32)
-            for start in range(0, len(asking), step):
-                rows = asking[start : start + step]
+            for start in range(0, len(askers), step):
+                rows = askers[start : start + step]
                 K = np.empty((n_views, len(rows), len(members)), np.float32)
-                listed = lists.take(rows, axis=1)
                 for v, has in enumerate(filled.take(rows, axis=1)):
                     tile = views[v].take(rows[has], axis=0)
-                    np.matmul(tile, others[:, columns[v]].T, out=K[v, : len(tile)])
-                standardise_products(K, rows, statistics, of_others, measured, factors)
-                itself = own[rows] - np.int32(first)
-                itself[itself >= len(members)] = -1
-                mix_scores(K, weights[rows], present, itself, np.float32(rule.fusion))
-                keep_largest(K.reshape(-1, len(members)), listed.ravel(), first, best, where)
+                    np.matmul(tile, others[columns[v]], out=K[v, : len(tile)])
+                _keep_nearest(K, rows, asking, first, of_others, best, where)
         return weighted_lists(best, where, n_views, (rule.k, rule.wide))
 
     def of_some(self, positions: np.ndarray, codes: np.ndarray) -> tuple["Index", np.ndarray]:
@@ -204,10 +195,47 @@ class IndexedSamples:
     def find_new(self, samples: PreparedViews) -> tuple[NeighbourLists, np.ndarray]:
         """Return the neighbours of any samples, and the one here that each is a copy of, or -1."""
         cells = self.index.cells
-        own = place_of(samples.hashes, self.hashes)
+        own = place_of(samples.hashes, self.hashes, self._by_hash)
         codes = cells.space.coder.encode(samples)
         probes = cells.nearest(cells.space.points(codes), probe_count(len(self.codes), len(cells)))
         return self.index.search(codes, probes, own, lambda _: self.codes), own
+
+    @cached_property
+    def _by_hash(self) -> np.ndarray:
+        return np.argsort(self.hashes, kind="stable")
+
+
+@kernel
+def _keep_nearest(
+    K: np.ndarray,
+    rows: np.ndarray,
+    asking: tuple,
+    first: int,
+    of_members: np.ndarray,
+    best: np.ndarray,
+    where: np.ndarray,
+) -> None:
+    """Merge a leaf's members into the lists of some rows, given their codes' products K."""
+    statistics, all_weights, own, fusion = asking
+    n_views, n_rows, m = K.shape
+    present = np.empty((n_views, m), np.float32)
+    weights = np.empty((n_rows, n_views), np.float32)
+    itself = np.empty(n_rows, np.int32)
+    lists = np.empty((n_views, n_rows), np.int32)
+    for v in range(n_views):
+        for j in range(m):
+            present[v, j] = of_members[0, v, j] != 0
+    for i in range(n_rows):
+        row = rows[i]
+        itself[i] = own[row] - first if own[row] < first + m else -1
+        for v in range(n_views):
+            weights[i, v] = all_weights[row, v]
+            # An estimate has no list of its own.
+            lists[v, i] = v * len(own) + row if statistics[0, v, row] > 0 else -1
+    standardise_products(K, rows, statistics, of_members)
+    mix_scores(K, weights, present, itself, fusion)
+    for v in range(n_views):
+        keep_largest(K[v], lists[v], first, best, where)
 
 
 def _askers(choices: np.ndarray, count: int) -> Iterator[tuple[int, np.ndarray]]:

@@ -17,7 +17,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 
 from dmvc.compiled import kernel
 from dmvc.data.views import Matrix, row_lengths, scale_rows, to_dense, unit_rows
-from dmvc.graph.anchors import FLOOR
+from dmvc.graph.anchors import FLOOR, MIXED_PAIR
 from dmvc.graph.completion import Completion
 from dmvc.graph.neighbours import ABSENT, keep_largest
 from dmvc.preprocessing.prepared import PreparedViews
@@ -97,16 +97,11 @@ class Coder:
     def statistics(self, codes: np.ndarray) -> np.ndarray:
         """Return (3, views, rows): half the squared length, the mean and 1 / the deviation.
 
-        The last two are of the log distances to the reference. All are 0 for a missing view that
-        has no estimate.
+        The first is negative for an estimate, and the others are of the log distances to the
+        reference. All are 0 for a missing view that has no estimate.
         """
-        statistics = self._tail(codes)
-        np.abs(statistics[0], out=statistics[0])
-        return statistics
-
-    def measured(self, codes: np.ndarray) -> np.ndarray:
-        """Return (views, rows): True for a measured view. An estimate's length is negative."""
-        return self._tail(codes)[0] > 0
+        tail = np.ascontiguousarray(codes[:, self.edges[-1] :]).view("<f4")
+        return tail.T.copy().reshape(3, len(self.projections), len(codes))
 
     def project(self, samples: PreparedViews) -> PreparedViews:
         """Return the samples with their wide views projected. Each row keeps its length."""
@@ -142,16 +137,12 @@ class Coder:
 
     def decode(self, codes: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """Return each view's unit rows, with zeros where it was not measured, and the mask."""
-        mask = self.measured(codes).T
+        mask = self.statistics(codes)[0].T > 0
         factors = mask / np.float32(SCALE)
         return [codes[:, at] * factors[:, [v]] for v, at in enumerate(self.columns)], mask
 
-    def _tail(self, codes: np.ndarray) -> np.ndarray:
-        tail = np.ascontiguousarray(codes[:, self.edges[-1] :]).view("<f4")
-        return tail.T.copy().reshape(3, len(self.projections), len(codes))
-
     def _moments(self, rows: np.ndarray, halves: np.ndarray, v: int) -> np.ndarray:
-        others = self._tail(self.reference)[0, v]
+        others = self.statistics(self.reference)[0, v]
         values = self.values(self.reference)[others > 0, self.columns[v]]
         others = others[others > 0]
         moments = np.zeros((len(rows), 2), np.float32)
@@ -200,38 +191,36 @@ def _moments(products: np.ndarray, halves: np.ndarray, others: np.ndarray, out: 
 
 @kernel
 def standardise_products(
-    K: np.ndarray,
-    rows: np.ndarray,
-    own: np.ndarray,
-    other: np.ndarray,
-    measured: np.ndarray,
-    factors: np.ndarray,
+    K: np.ndarray, rows: np.ndarray, own: np.ndarray, other: np.ndarray
 ) -> None:
     """Turn products of codes, (views, len(rows), m), into the K of `standardise`, in place.
 
     `own` has the `statistics` of the samples that `rows` picks from, and `other` those of the m.
-    In each view, the products of the rows that have it come first, with no gaps. `measured`
-    (views, samples) picks each row's `pair_factors`.
+    In each view, the products of the rows that have it come first, with no gaps.
     """
-    half = np.float32(0.5)
     m = K.shape[2]
     d = np.empty(m, np.float32)
+    # Half of K's factor for a row's estimate, and for its measured view.
+    factors = np.empty((2, m), np.float32)
     for v in range(len(K)):
+        for j in range(m):
+            factors[0, j] = 0.5 * (other[0, v, j] < 0) + 0.5 * MIXED_PAIR * (other[0, v, j] > 0)
+            factors[1, j] = 0.5 * (other[0, v, j] > 0) + 0.5 * MIXED_PAIR * (other[0, v, j] < 0)
         at = 0
         for row in rows:
-            at += own[0, v, row] > 0
+            at += own[0, v, row] != 0
         for i in range(len(rows) - 1, -1, -1):
             length = own[0, v, rows[i]]
             mean = own[1, v, rows[i]]
             inverse = own[2, v, rows[i]]
-            if length > 0:
+            if length != 0:
                 at -= 1
-                kind = np.uint32(measured[v, rows[i]])
+                kind = np.uint32(length > 0)
                 for j in range(m):
-                    d[j] = _log_distance(K[v, at, j], length, other[0, v, j])
+                    d[j] = _log_distance(K[v, at, j], abs(length), abs(other[0, v, j]))
                 for j in range(m):
                     both = (mean - d[j]) * inverse + (other[1, v, j] - d[j]) * other[2, v, j]
-                    K[v, i, j] = half * both * factors[kind, v, j]
+                    K[v, i, j] = both * factors[kind, j]
 
 
 _TILE_POINTS = 256
@@ -253,7 +242,7 @@ class Space:
     def of(cls, coder: Coder, view_weights: np.ndarray, codes: np.ndarray) -> "Space":
         """Scale the views so that distances follow the fused similarity of these codes."""
         halves, mean, inverse = coder.statistics(codes).astype(np.float64)
-        counts = np.maximum((halves > 0).sum(axis=1), 1)
+        counts = np.maximum((halves != 0).sum(axis=1), 1)
         widths = np.diff(coder.edges)
         # This is the slope of K against the cosine.
         slopes = view_weights * (inverse * np.exp(-mean)).sum(axis=1) / counts + 1e-9
@@ -265,7 +254,7 @@ class Space:
         """Return (rows, d + views): the scaled values, and a 1 for each view that a row has."""
         points = np.empty((len(codes), len(self.scales) + len(self.coder.columns)), np.float32)
         _scale(np.ascontiguousarray(codes), self.scales, points)
-        points[:, len(self.scales) :] = self.coder.statistics(codes)[0].T > 0
+        points[:, len(self.scales) :] = self.coder.statistics(codes)[0].T != 0
         return points
 
     def measured_points(self, views: list[Matrix], mask: np.ndarray) -> np.ndarray:

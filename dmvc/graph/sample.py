@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dmvc.data.views import is_sparse
 from dmvc.errors import DataWarning
 from dmvc.graph.anchors import Anchors, choose_anchors
 from dmvc.graph.view_weights import weigh_views
@@ -94,10 +95,15 @@ def draw_fit_sample(engine: Engine, scan: InputScan, sampling: Sampling) -> FitS
     ranking, shape = rank_rows(scan, sampling, used, learned.preprocessing.duplicates)
     rows = np.sort(ranking[: shape.n])
     subsample = np.concatenate([learned.rows, ranking[len(learned.rows) : shape.subsample_rows]])
+    widths = {
+        v: learned.anchors.features_t[v].shape[0]
+        for v, each in enumerate(learned.preprocessing.preparations)
+        if each.projection and not is_sparse(scan.views[used[v]])
+    }
     return FitSample(
         engine=engine,
         scan=scan.only(used),
-        shape=replace(shape, m=len(learned.anchors)),
+        shape=replace(shape, m=len(learned.anchors)).projected(widths),
         seed=sampling.seed,
         preprocessing=learned.preprocessing,
         anchors=learned.anchors,

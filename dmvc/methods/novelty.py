@@ -9,6 +9,7 @@ units. The nearest prototypes also vote for a cluster in each view, and the mism
 those votes differ.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -16,8 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
+from dmvc.compiled import kernel
 from dmvc.data.views import Matrix, membership, to_dense, transposed, unit_rows
-from dmvc.graph.anchors import cosines
+from dmvc.graph.anchors import cosines_with
 from dmvc.preprocessing.hashing import place_of
 from dmvc.preprocessing.kinds import CENTRED
 from dmvc.preprocessing.prepared import PreparedViews
@@ -71,16 +73,19 @@ class Prototypes:
         lengths = np.sqrt((sums * sums).sum(axis=1))
         return cls(transposed(unit_rows(sums)), lengths, np.bincount(part[part >= 0], minlength=1))
 
-    def squares(self, rows: Matrix, own: np.ndarray) -> np.ndarray:
-        """Return prototypes x rows: squared distances, with a row left out of its `own` ones."""
-        cosine = cosines(rows, self.features_t)
+    def cosines(self, rows: Matrix, own: np.ndarray) -> np.ndarray:
+        """Return rows x prototypes in float32, with a row left out of its `own` ones."""
+        cosine = self._cosines(rows)
         at = (np.nonzero(own >= 0)[0], own[own >= 0])
         length = self.lengths[at[1]]
         rest = np.sqrt(np.maximum(length**2 - 2 * length * cosine[at] + 1, 1e-12))
-        cosine[at] = np.where(self.sizes[at[1]] > 1, (length * cosine[at] - 1) / rest, -1)
-        squares = np.subtract(1, cosine.T, out=np.empty(cosine.T.shape, np.float32))
-        squares *= 2
-        return squares.clip(0, 4, out=squares)
+        left_out = np.where(self.sizes[at[1]] > 1, (length * cosine[at] - 1) / rest, -1)
+        cosine[at] = left_out.clip(-1, 1)
+        return cosine.astype(np.float32, copy=False)
+
+    @cached_property
+    def _cosines(self) -> Callable[[Matrix], np.ndarray]:
+        return cosines_with(self.features_t)
 
     def mean_of(self, chosen: np.ndarray) -> np.ndarray:
         """Return the mean of the members' means of some prototypes, which may repeat."""
@@ -108,7 +113,7 @@ class Nearest(NamedTuple):
     distance: np.ndarray
     length: np.ndarray
     prototype: np.ndarray
-    #: Views x clusters x rows: the shares of the votes, if the clusters are known.
+    #: Views x rows x clusters: the shares of the votes, of the rows with several views alone.
     votes: np.ndarray
 
 
@@ -182,22 +187,25 @@ class Reference:
     def nearest(self, samples: PreparedViews, own: np.ndarray) -> Nearest:
         """Compare samples with the prototypes. `own` is the member that each is, or -1."""
         shape = samples.mask.T.shape
-        n_clusters = self._voters[0].shape[0] if self.clusters else 0
-        votes = np.zeros((shape[0], n_clusters, shape[1]), np.float32)
+        has_several = samples.mask.sum(axis=1) > 1
+        votes = np.zeros((shape[0], has_several.sum(), self._n_clusters), np.float32)
         found = Nearest(np.zeros(shape, np.float32), _lengths(samples), np.zeros(shape, int), votes)
         for v, prototypes in enumerate(self.prototypes):
             rows = np.flatnonzero(samples.mask[:, v])
             part = np.where(own[rows, None] >= 0, self.parts[v, own[rows]], -1)
             view = samples.views[v]
-            squares = prototypes.squares(view if len(rows) == len(own) else view[rows], part)
-            first = squares.min(axis=0)
+            cosine = prototypes.cosines(view if len(rows) == len(own) else view[rows], part)
+            found.prototype[v, rows] = best = cosine.argmax(axis=1)
+            first = cosine[np.arange(len(rows)), best]
             if self.clusters:
-                closeness = np.exp(np.maximum((first - squares) / prototypes.softness, -30))
-                tally = self._voters[v] @ closeness
-                votes[v][:, rows] = tally / tally.sum(axis=0, dtype=float)
-            found.prototype[v, rows] = best = squares.argmin(axis=0)
-            squares[best, np.arange(len(rows))] = 4
-            found.distance[v, rows] = _distance(first, squares.min(axis=0))
+                closeness = cosine[has_several[rows]]
+                closeness -= first[has_several[rows], None]
+                closeness *= np.float32(2 / prototypes.softness)
+                np.exp(np.maximum(closeness, -30, out=closeness), out=closeness)
+                voters = np.flatnonzero(samples.mask[has_several, v])
+                _tally(closeness, self.clusters[v], voters, votes[v])
+            cosine[np.arange(len(rows)), best] = -1
+            found.distance[v, rows] = _distance(_squares(first), _squares(cosine.max(axis=1)))
         return found
 
     def novelty(self, found: Nearest, view_weights: np.ndarray) -> np.ndarray:
@@ -223,11 +231,8 @@ class Reference:
         return np.maximum(found.distance / limits.extreme[:, None], scale) * (found.length > 0)
 
     @cached_property
-    def _voters(self) -> list[Matrix]:
-        """Per view, clusters x prototypes."""
-        assert self.clusters
-        n_clusters = max(each.max() for each in self.clusters) + 1
-        return [membership(each, n_clusters).astype(np.float32) for each in self.clusters]
+    def _n_clusters(self) -> int:
+        return max((each.max() + 1 for each in self.clusters or ()), default=0)
 
     def _deviation(self, weights: np.ndarray) -> np.ndarray:
         """Return the deviation of each row's weighted sum of standardised distances."""
@@ -270,9 +275,31 @@ def _split(rows: Matrix, labels: np.ndarray) -> np.ndarray:
 
 def _four_nearest(prototypes: Prototypes, rows: Matrix, part: np.ndarray) -> np.ndarray:
     """Return 4 x rows: members' least squared distances. The last repeats if there are fewer."""
-    ranks = np.minimum(np.arange(4), len(prototypes.sizes) - 1)
+    ranks = np.maximum(len(prototypes.sizes) - 1 - np.arange(4), 0)
     tiles = (slice(start, start + 256) for start in range(0, max(len(part), 1), 256))
-    return np.hstack([np.sort(prototypes.squares(rows[t], part[t]), axis=0)[ranks] for t in tiles])
+    highest = [np.sort(prototypes.cosines(rows[t], part[t]), axis=1)[:, ranks] for t in tiles]
+    return _squares(np.vstack(highest).T)
+
+
+def _squares(cosine: np.ndarray) -> np.ndarray:
+    """Return the squared distances between unit rows."""
+    return np.clip(2 * (1 - cosine), 0, 4)
+
+
+@kernel
+def _tally(
+    closeness: np.ndarray, clusters: np.ndarray, rows: np.ndarray, votes: np.ndarray
+) -> None:
+    """Add each cluster's share of row i of `closeness` to ``votes[rows[i]]``."""
+    for i in range(len(rows)):
+        tally = votes[rows[i]]
+        for j in range(len(clusters)):
+            tally[np.uint32(clusters[j])] += closeness[i, j]
+        total = np.float32(0)
+        for k in range(len(tally)):
+            total += tally[k]
+        for k in range(len(tally)):
+            tally[k] /= total
 
 
 def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -319,13 +346,16 @@ def _mismatch(found: Nearest, view_weights: np.ndarray) -> np.ndarray:
     p_v holds the clusters' shares of view v's votes, and q_v the weighted mean of the other views'
     shares. w_v is the view's weight, as a share of the largest among the row's views.
     """
-    weights = (found.length > 0) * view_weights[:, None].astype(np.float32)
-    weighted = found.votes * weights[:, None]
+    has_several = (found.length > 0).sum(axis=0) > 1
+    weights = (found.length[:, has_several] > 0) * view_weights[:, None].astype(np.float32)
+    weighted = found.votes * weights[:, :, None]
     others = np.maximum(weighted.sum(axis=0) - weighted, 0)
     rest = np.maximum(weights.sum(axis=0) - weights, 1e-9)
-    overlap = np.sqrt(found.votes * others).sum(axis=1, dtype=float) / np.sqrt(rest)
+    overlap = np.sqrt(found.votes * others).sum(axis=2) / np.sqrt(rest)
     worst = (weights * (1 - overlap)).max(axis=0) / np.maximum(weights.max(axis=0), 1e-9)
-    return np.where((weights > 0).sum(axis=0) > 1, worst.clip(0, 1), -1)
+    mismatch = np.full(len(has_several), -1, np.float32)
+    mismatch[has_several] = worst.clip(0, 1)
+    return mismatch
 
 
 def _lengths(samples: PreparedViews) -> np.ndarray:

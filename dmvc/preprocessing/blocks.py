@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.checks import observed_rows
+from dmvc.data.checks import checked_rows
 from dmvc.data.dataset import Dataset
-from dmvc.data.views import Matrix, View, is_sparse, read_rows, row_bytes
+from dmvc.data.views import Matrix, View, read_rows, row_bytes
 from dmvc.preprocessing.hashing import hash_rows, row_hashes
 from dmvc.preprocessing.prepared import RawRows
 from dmvc.preprocessing.schema import Schema
@@ -121,19 +121,11 @@ def _checked_block(
     empty_cells = np.zeros(len(names), np.int64)
     for given, v in enumerate(places):
         wanted = None if declared is None else declared[:, given]
-        mask[:, v] = observed_rows(views[v], wanted, names[v], ids)
-        observed = _rows_where(views[v], mask[:, v])
-        hashes[mask[:, v], v] = hash_rows(observed, v)
-        empty_cells[v] = np.count_nonzero(
-            np.isnan(observed.data if is_sparse(observed) else observed)
-        )
+        mask[:, v], empty_cells[v] = checked_rows(views[v], wanted, names[v], ids)
+        hashes[mask[:, v], v] = hash_rows(views[v], v, mask[:, v])
     if batch is None:
         batch = np.full(len(rows), -1, np.int32)
     return Block(rows.start, views, mask, hashes, batch, empty_cells)
-
-
-def _rows_where(rows: Matrix, chosen: np.ndarray) -> Matrix:
-    return rows if chosen.all() else rows[chosen]
 
 
 class _AbsentView:

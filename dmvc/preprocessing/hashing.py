@@ -12,18 +12,29 @@ _INFINITY = np.float64(np.inf).view(np.uint64)
 _NAN = np.float64(np.nan).view(np.uint64)
 
 
-def hash_rows(rows: np.ndarray | sparse.csr_array, salt: int) -> np.ndarray:
-    """Return a 64-bit hash per row, the same for any numeric type, dense or sparse."""
+def hash_rows(
+    rows: np.ndarray | sparse.csr_array, salt: int, chosen: np.ndarray | None = None
+) -> np.ndarray:
+    """Return a 64-bit hash per row, the same for any numeric type, dense or sparse.
+
+    With a mask, only the `chosen` rows get one.
+    """
     key = _mix(np.array([salt + 1], np.uint64))
     if isinstance(rows, np.ndarray):
         column_keys = _mix(key + np.arange(rows.shape[1], dtype=np.uint64))
-        sums = key.repeat(len(rows))
+        places = np.arange(len(rows)) if chosen is None else np.flatnonzero(chosen)
+        sums = key.repeat(len(places))
+        if rows.dtype == np.float32 and rows.flags.c_contiguous:
+            _add_cells(rows, places, column_keys, sums)
+            return _mix(sums)
         step = max(_CELLS_AT_ONCE // max(rows.shape[1], 1), 1)
-        for start in range(0, len(rows), step):
+        for start in range(0, len(places), step):
             span = slice(start, start + step)
-            bits = np.ascontiguousarray(rows[span], np.float64).view(np.uint64)
-            _add_cells(bits, column_keys, sums[span])
+            piece = np.ascontiguousarray(rows[places[span]], np.float64)
+            _add_cells(piece, np.arange(len(piece)), column_keys, sums[span])
         return _mix(sums)
+    if chosen is not None and not chosen.all():
+        rows = rows[chosen]
     running = np.zeros(rows.nnz + 1, np.uint64)
     for start in range(0, rows.nnz, _CELLS_AT_ONCE):
         span = slice(start, min(start + _CELLS_AT_ONCE, rows.nnz))
@@ -42,21 +53,26 @@ def seeded_priority(hashes: np.ndarray, seed: int) -> np.ndarray:
     return _mix(hashes ^ np.random.SeedSequence(seed).generate_state(1, np.uint64))
 
 
-def place_of(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Return the first place of each hash among the known ones, or -1."""
-    order = np.argsort(known, kind="stable")
-    nearest = order[np.searchsorted(known[order], hashes) % len(order)]
+def place_of(hashes: np.ndarray, known: np.ndarray, order: np.ndarray | None = None) -> np.ndarray:
+    """Return the first place of each hash among the known ones, or -1. `order` sorts those."""
+    if order is None:
+        order = np.argsort(known, kind="stable")
+    nearest = order[np.searchsorted(known, hashes, sorter=order) % len(order)]
     return np.where(known[nearest] == hashes, nearest, -1).astype(np.int32)
 
 
 @kernel
-def _add_cells(bits: np.ndarray, column_keys: np.ndarray, sums: np.ndarray) -> None:
-    """Add `_hash_cells` of each row of float64 values, given as their bits, in one sweep."""
-    for i in range(len(bits)):
+def _add_cells(
+    rows: np.ndarray, places: np.ndarray, column_keys: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add `_hash_cells` of the rows at some places, in one sweep."""
+    for i in range(len(places)):
+        row = rows[places[i]]
         total = np.uint64(0)
         for j in range(len(column_keys)):
-            size = bits[i, j] & _WITHOUT_SIGN
-            x = (_NAN if size > _INFINITY else bits[i, j]) ^ column_keys[j]
+            bits = np.float64(row[j]).view(np.uint64)
+            size = bits & _WITHOUT_SIGN
+            x = (_NAN if size > _INFINITY else bits) ^ column_keys[j]
             x = (x ^ (x >> np.uint64(30))) * _FACTORS[0]
             x = (x ^ (x >> np.uint64(27))) * _FACTORS[1]
             total += x ^ (x >> np.uint64(31)) if size else np.uint64(0)

@@ -1,6 +1,6 @@
 """The sizes that follow from the data's shape, and the memory that every method needs for them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dmvc.data.views import View, is_sparse, row_bytes
 from dmvc.preprocessing.kinds import CENTRED, EMBEDDINGS, PAIRWISE, REDUCED, WIDEST_CENTRED
@@ -74,6 +74,12 @@ class Shape:
     widths: list[int] = field(default_factory=list)
     #: What the driver needs to find the coordinates of the views that are graphs.
     graph_bytes: int = 0
+
+    def projected(self, widths: dict[int, int]) -> "Shape":
+        """Return the sizes once the dense views at some places are projected to these widths."""
+        spared = sum(8 * (self.widths[v] - width) for v, width in widths.items())
+        shorter = [widths.get(v, width) for v, width in enumerate(self.widths)]
+        return replace(self, prepared_bytes=self.prepared_bytes - spared, widths=shorter)
 
     @property
     def subsample_rows(self) -> int:

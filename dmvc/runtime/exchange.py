@@ -88,8 +88,8 @@ def relayed(
     """
     if not isinstance(engine.store, ZarrStore):
         return group, places
-    engine = replace(engine, block_rows=group.block_rows)
     rows = max(group.block_rows, reader_rows)
+    engine = replace(engine, block_rows=rows)
     block_bytes = group.block_rows * sum(field.row_bytes for field in group.fields.values())
     levels = strides(-(-group.n_rows // rows), block_bytes, engine.store.url)  # type: ignore[attr-defined]
     name = group.name.partition("@")[0]

@@ -9,7 +9,6 @@ from scipy import sparse
 
 import dmvc
 from dmvc.graph import index
-from dmvc.graph.anchors import pair_factors
 from dmvc.graph.neighbours import ABSENT, keep_largest, largest, weighted_lists
 from dmvc.graph.quantisers import Cells, Coder, Space, standardise_products
 from tests.tcgl.planted import blobs
@@ -73,10 +72,8 @@ def test_the_scores_of_codes_are_the_standardised_log_distances(prepared):
     K = np.zeros((3, 300, 300), np.float32)
     for v, (view, has) in enumerate(zip(coder.columns, some.mask.T, strict=True)):
         K[v, : has.sum()] = values[has, view] @ values[:, view].T
-    measured = coder.measured(codes)
     rows = np.arange(300, dtype=np.int32)
-    factors = pair_factors(measured, measured.astype(np.float32))
-    standardise_products(K, rows, statistics, statistics, measured, factors)
+    standardise_products(K, rows, statistics, statistics)
     for v, has in enumerate(some.mask.T):
         d = np.log(1.3 - some.views[v][has] @ some.views[v][has].T)
         z = (d.mean(axis=1, keepdims=True) - d) / d.std(axis=1, keepdims=True)

@@ -37,10 +37,10 @@ def test_novelty_is_as_rare_with_one_view_and_adds_up_over_several():
 def test_a_fitted_sample_is_left_out_of_its_own_prototype():
     rows = unit_rows(np.random.default_rng(0).normal(size=(7, 5)))
     part = np.array([[0, 0, 0, 1, 1, 1, 2], [3, 3, 3, 3, 3, 3, -1]]).T
-    found = Prototypes.of(rows, part).squares(rows, part)
-    without = Prototypes.of(rows[1:], part[1:]).squares(rows[:1], np.full((1, 2), -1))
-    assert_allclose(found[:, :1], without, rtol=1e-5)
-    assert found[2, 6] == 4
+    found = Prototypes.of(rows, part).cosines(rows, part)
+    without = Prototypes.of(rows[1:], part[1:]).cosines(rows[:1], np.full((1, 2), -1))
+    assert_allclose(found[:1], without, rtol=1e-5)
+    assert found[6, 2] == -1
 
 
 @pytest.mark.parametrize("model", MODELS)

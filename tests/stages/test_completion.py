@@ -137,7 +137,7 @@ def test_a_rare_group_is_not_completed_from_other_clusters():
     views[1][::3] = np.nan
     samples = dmvc.preprocess(views)
     coder = Coder.learn(samples[:3000], 0).completing(samples[:1000], False, samples[:1000])
-    has_second = coder.statistics(coder.encode(samples))[0, 1] > 0
+    has_second = coder.statistics(coder.encode(samples))[0, 1] != 0
     assert has_second[:3000:3].mean() > 0.9 and not has_second[3000::3].any()
 
 

@@ -10,6 +10,7 @@ proportion to w_v p_v(k | x_iv), with w_v the view's overall weight.
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +27,8 @@ from dmvc.runtime.serialization import stored_as
 #: A sample's cluster is compared with at most this many others, the largest.
 _RIVALS = 64
 _CALIBRATION_ROWS = 512
+#: As good as -inf in a softmax, and far quicker.
+_NO_CHANCE = -60
 _SHARPNESSES = np.r_[0, 2 ** np.arange(0, 10, 0.75)]
 
 
@@ -82,6 +85,10 @@ class ClusterMeans:
         weights = np.exp(logs - logs.max(axis=1, keepdims=True))
         return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
+    @cached_property
+    def _squares(self) -> list[np.ndarray]:
+        return [(each * each).sum(axis=1) for each in self.means]
+
     def _gaps(self, v: int, X: Matrix, labels: np.ndarray, is_member: np.ndarray) -> np.ndarray:
         """Return (n, rivals): how much farther each rival's mean is than the sample's own.
 
@@ -89,28 +96,30 @@ class ClusterMeans:
         """
         means = self.means[v]
         count = self.counts[v, labels]
-        present, own = np.unique(labels, return_inverse=True)
-        lengths = (means[present] * means[present]).sum(axis=1)[own]
+        squares = self._squares[v]
         if len(self.rivals) == means.shape[0]:
             products = to_dense(X @ means.T)
             to_own = products[np.arange(len(labels)), labels]
-            products = products[:, self.rivals]
+            products = products.take(self.rivals, axis=1)
         else:
             to_own = (X * means[labels]).sum(axis=1)
             products = to_dense(X @ means[self.rivals].T)
         # Leaving a member out moves the mean away from it by n / (n - 1).
-        to_own = (1 - 2 * to_own + lengths) * (count / np.maximum(count - is_member, 1)) ** 2
-        to_rivals = 1 - 2 * products + (means[self.rivals] * means[self.rivals]).sum(axis=1)
-        gaps = np.where((count > is_member)[:, None], to_rivals - to_own[:, None], 0)
+        factor = (count / np.maximum(count - is_member, 1)) ** 2
+        to_own = (1 - 2 * to_own + squares[labels]) * factor
+        gaps = (1 + squares[self.rivals] - 2 * products - to_own[:, None]).astype(np.float32)
+        gaps[count <= is_member] = 0
         gaps[(labels[:, None] == self.rivals) | (self.counts[v, self.rivals] == 0)] = np.nan
         return gaps
 
 
 def _log_chance(gaps: np.ndarray, sharpness: float) -> np.ndarray:
     """Return ln p of each sample's own cluster."""
-    scores = np.where(np.isnan(gaps), -np.inf, -sharpness * gaps)
-    top = scores.max(axis=1, initial=0)
-    return -top - np.log(np.exp(-top) + np.exp(scores - top[:, None]).sum(axis=1))
+    scores = gaps * np.float32(-sharpness)
+    top = np.fmax.reduce(scores, axis=1, initial=0)
+    scores -= top[:, None]
+    others = np.exp(np.fmax(scores, _NO_CHANCE, out=scores), out=scores).sum(axis=1, dtype=float)
+    return -top - np.log(np.exp(-top, dtype=float) + others)
 
 
 @stored_as("hashes labels confidence rows")
@@ -121,7 +130,7 @@ class FittedLabels:
     hashes: np.ndarray
     labels: np.ndarray
     confidence: np.ndarray
-    #: Their rows in the input, or -1 for one with no leaf of its own. Models of format 2 lack them.
+    #: Their rows in the input. Models of format 2 lack them.
     rows: np.ndarray | None = None
 
     def find(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -165,23 +174,25 @@ class GraphModel:
         confidence = np.zeros(n, np.float32)
         # The fitted sample whose leaf each takes, if not that of its neighbours.
         rows = np.full(n, -1)
-        if self.indexed:
-            space = self.indexed.index.cells.space
-            views = space.coder.project(samples).views
-            if self.prototypes:
-                guess = self.prototypes.guess(space.measured_points(views, samples.mask))
-                labels[guess.is_sure] = guess.labels
-                confidence[guess.is_sure] = guess.confidence
-                rows[guess.is_sure] = guess.rows
         known, places = self.fitted.find(samples.hashes)
         labels[known] = self.fitted.labels[places]
         confidence[known] = self.fitted.confidence[places]
         if self.fitted.rows is not None:
             rows[known] = self.fitted.rows[places]
+        if self.indexed:
+            space = self.indexed.index.cells.space
+            views = space.coder.project(samples).views
+            if self.prototypes:
+                new = np.flatnonzero(~known)
+                guess = self.prototypes.guess(space.measured_points(views, samples.mask)[new])
+                sure = new[guess.is_sure]
+                labels[sure] = guess.labels
+                confidence[sure] = guess.confidence
+                rows[sure] = guess.rows
 
         needs_links = "affinity" in names or "embedding" in names
         is_open = labels < 0
-        S, own = self._links(samples, is_open | needs_links | ((rows < 0) & ("leaves" in names)))
+        S, own = self._links(samples, is_open | needs_links)
         labels[is_open], confidence[is_open] = vote(S[is_open], self.labels)
         labels = labels.clip(0)
         more = {}

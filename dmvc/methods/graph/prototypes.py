@@ -60,11 +60,11 @@ class Prototypes:
         confidence: np.ndarray,
         rows: np.ndarray,
     ) -> "Prototypes | None":
-        """Learn from shuffled fitted samples, whose leaf is -1 if unknown. None is never sure."""
+        """Learn from shuffled fitted samples. None is never sure."""
         count = max(_BRANCHES[0], 2 * (labels.max() + 1), tree.evidence[-1]["n_clusters"])
         n_held = min(len(codes) // 4, _MOST_HELD_OUT)
-        members = n_held + np.flatnonzero(leaves[n_held:] >= 0)
-        if count > _BRANCHES[1] or not len(members):
+        members = np.arange(n_held, len(codes))
+        if count > _BRANCHES[1]:
             return None
         branches = tree.dendrogram.cut(count)[leaves[members]]
         firsts = members[np.unique(branches, return_index=True)[1]]

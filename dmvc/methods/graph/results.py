@@ -97,6 +97,8 @@ class Finished:
     records: ArrayGroup
     #: The fit's row that each record belongs to. They ascend within each block.
     rows: np.ndarray
+    #: By position, now also of the samples that had left their group.
+    leaves: np.ndarray
 
     def stored_rows(self, engine: Engine, rows: np.ndarray) -> StoredRows:
         """Return what reads the records in the order of the fit's `rows` in the input."""
@@ -138,9 +140,7 @@ def finish(
     prototypes = None
     if graph.index:
         mixed = np.argsort(priority[positions], kind="stable")
-        facts = [
-            each[positions[mixed]] for each in (found.tree.leaves, parts["confidence"], inputs)
-        ]
+        facts = [each[positions[mixed]] for each in (parts["leaves"], parts["confidence"], inputs)]
         space = graph.index.cells.space
         prototypes = Prototypes.learn(
             space, parts["codes"][mixed], found.tree, found.labels[positions[mixed]], *facts
@@ -150,16 +150,15 @@ def finish(
         F = F[order]
         indexed = IndexedSamples(index, parts["codes"][order], hashes[positions])
     order = np.argsort(hashes, kind="stable")
-    placed = np.where(found.tree.leaves < 0, -1, inputs)
     fitted = FittedLabels(
-        hashes[order], found.labels[order], parts["confidence"][order], placed[order]
+        hashes[order], found.labels[order], parts["confidence"][order], inputs[order]
     )
     reference = (inputs[positions], sample.shape.n_input, found.labels[positions], F)
     rows = np.searchsorted(sample.rows, parts["rows"]).astype(np.int32)
     if sample.scan.origin is None:  # Those of a bottom-k sample are never read in bulk.
         records, rows = relayed(engine, records, rows)
     model = GraphModel(search, indexed, *reference, fitted, means, prototypes)
-    return Finished(model, records, rows)
+    return Finished(model, records, rows, parts["leaves"])
 
 
 def stratified_sample(labels: np.ndarray, priority: np.ndarray, count: int) -> np.ndarray:
@@ -192,9 +191,12 @@ def _record(
             (S.data, found.node[S.indices], S.indptr), (len(F), len(found.F))
         )
         F = unit_rows(by_node @ found.F + np.float32(1e-3) * F)
+    leaves = found.tree.leaves[own].copy()
+    is_loose = leaves < 0
+    leaves[is_loose] = found.tree.place(Links(S[is_loose]), labels[is_loose])
     floats = np.column_stack([confidence, F, shares, weights]).view(np.int32)
     order = np.argsort(inputs[own])
-    sums = {"rows": inputs[own][order], "confidence": confidence, "F": F[kept]}
+    sums = {"rows": inputs[own][order], "confidence": confidence, "leaves": leaves, "F": F[kept]}
     sums |= {} if codes is None else {"codes": codes[kept]}
     records = np.column_stack([labels, floats, inputs[indices]])[order]
     return {"records": records}, {name: [part] for name, part in sums.items()}

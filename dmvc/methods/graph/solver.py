@@ -59,7 +59,7 @@ def solve(sample: FitSample, settings: Settings) -> Solution:
 
     # The graph numbers its samples by position, and the tree of a solution by row of the scan.
     leaves = np.full(sample.shape.n_input, -1, np.int32)
-    leaves[sample.rows[graph.rows]] = found.tree.leaves
+    leaves[sample.rows[graph.rows]] = done.leaves
     completer = graph.index.cells.space.coder if graph.index else search
     return Solution(
         done.model,
