@@ -18,7 +18,8 @@ from scipy import sparse
 from scipy.optimize import nnls
 
 from dmvc.data.views import Matrix, is_sparse, membership, stack_rows, to_dense
-from dmvc.graph.completion import DONOR_COUNTS, Completion, donor_weights
+from dmvc.graph.completion import Completion
+from dmvc.graph.donor_scores import DONOR_COUNTS, donor_weights
 from dmvc.graph.neighbours import TILE_ROWS
 from dmvc.preprocessing.batches import without_tiny_batches
 from dmvc.preprocessing.preparation import Preparation

@@ -296,10 +296,10 @@ def _spread_out(views: list[Matrix], mask: np.ndarray, m: int) -> np.ndarray:
     used = np.arange(len(mask)) < m
     reach = min(max(2 * len(mask) // m, 2), len(mask) - 1)
     improvable = np.flatnonzero(n_views[:m] < n_views.max())
-    views_t = [transposed(view) for view in views] if len(improvable) else []
+    compare = [cosines_with(transposed(view)) for view in views] if len(improvable) else []
     for first in range(0, len(improvable), _SEEDS_AT_ONCE):
         seeds = improvable[first : first + _SEEDS_AT_ONCE]
-        for seed, near in zip(seeds, _nearest(views, views_t, mask, seeds, reach), strict=True):
+        for seed, near in zip(seeds, _nearest(views, compare, mask, seeds, reach), strict=True):
             free = near[~used[near]]
             best = free[n_views[free].argmax()] if len(free) else seed
             if n_views[best] > n_views[seed]:
@@ -309,12 +309,12 @@ def _spread_out(views: list[Matrix], mask: np.ndarray, m: int) -> np.ndarray:
 
 
 def _nearest(
-    views: list[Matrix], views_t: list[Matrix], mask: np.ndarray, seeds: np.ndarray, reach: int
+    views: list[Matrix], compare: list[Callable], mask: np.ndarray, seeds: np.ndarray, reach: int
 ) -> list[np.ndarray]:
     total, shared = np.zeros((2, len(seeds), len(mask)), np.float32)
-    for view, view_t, present in zip(views, views_t, mask.T, strict=True):
+    for view, with_all, present in zip(views, compare, mask.T, strict=True):
         has = present[seeds]
-        total[has] += log_distances(cosines(view[seeds[has]], view_t)) * present
+        total[has] += log_distances(with_all(view[seeds[has]])) * present
         shared[has] += present
     distance = np.divide(total, shared, out=np.full_like(total, np.inf), where=shared > 0)
     nearest = np.argpartition(distance, reach, axis=1)[:, : reach + 1]

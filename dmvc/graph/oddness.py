@@ -5,7 +5,33 @@ With nearest_v its cosine with a near exemplar, over the views v that it has,
     oddness = sum_v w_v (median_v - nearest_v) / spread_v / sqrt(sum_v w_v^2).
 """
 
+from collections.abc import Callable
+
 import numpy as np
+
+from dmvc.data.views import Matrix
+from dmvc.preprocessing.prepared import PreparedViews
+
+_TILE_ROWS = 256
+
+
+def nearest_cosines(
+    compare: list[Callable[[Matrix], np.ndarray]], samples: PreparedViews, rank: int = 1
+) -> np.ndarray:
+    """Return rows x views: the highest cosine with an exemplar, or that of a later rank, or -1.
+
+    ``compare[v]`` gives rows' cosines with the exemplars of view v.
+    """
+    nearest = np.full(samples.mask.shape, -1.0)
+    for v, view in enumerate(samples.views):
+        rows = np.flatnonzero(samples.mask[:, v])
+        for start in range(0, len(rows), _TILE_ROWS):
+            tile = rows[start : start + _TILE_ROWS]
+            cosine = compare[v](view[tile])
+            for _ in range(min(rank - 1, cosine.shape[1])):
+                cosine[np.arange(len(tile)), cosine.argmax(axis=1)] = -1
+            nearest[tile, v] = cosine.max(axis=1, initial=-1)
+    return nearest
 
 
 def usual_nearness(nearest: np.ndarray, mask: np.ndarray) -> np.ndarray:

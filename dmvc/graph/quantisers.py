@@ -17,9 +17,10 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 
 from dmvc.compiled import kernel
 from dmvc.data.views import Matrix, row_lengths, scale_rows, to_dense, unit_rows
-from dmvc.graph.anchors import FLOOR, MIXED_PAIR
+from dmvc.graph.anchors import FLOOR, MIXED_PAIR, Anchors
 from dmvc.graph.completion import Completion
 from dmvc.graph.neighbours import ABSENT, keep_largest
+from dmvc.graph.worth_completing import pays
 from dmvc.preprocessing.prepared import PreparedViews
 from dmvc.runtime.serialization import stored_as
 
@@ -62,16 +63,19 @@ class Coder:
         rows = np.argsort(~early.any(axis=1), kind="stable")[:REFERENCE_ROWS]
         return replace(coder, reference=coder.encode(sample[rows]))
 
-    def completing(self, donors: PreparedViews, doubts: bool, sample: PreparedViews) -> "Coder":
+    def completing(
+        self, donors: PreparedViews, doubts: bool, sample: PreparedViews, mask: np.ndarray
+    ) -> "Coder":
         """Return the coder that completes samples from some shuffled ones, if that pays.
 
-        That is tested on a fair `sample` of all.
+        That is tested on a fair `sample` of all, whose `mask` is given.
         """
         if len(donors.views) < 2:
             return self
         donors = self.project(donors)
         completion = Completion.of(donors, doubts)
-        if not completion.pays(self.project(sample)):
+        tested = Anchors.of(self.project(sample), np.arange(len(sample)))
+        if not pays(completion, tested, sample.preprocessing, mask):
             return self
         return replace(self, completion=completion.sparing_rare_kinds(donors))
 

@@ -22,6 +22,7 @@ from dmvc.graph.neighbours import (
     heat_neighbours,
     kth_cosine,
 )
+from dmvc.graph.worth_completing import pays
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
 from dmvc.runtime.engine import Engine, PartialSums
 from dmvc.runtime.serialization import stored_as
@@ -90,9 +91,9 @@ class NeighbourSearch:
         if self.kind != "fused" or not self.fusion or self.anchors.is_completed:
             return self
         completion = Completion.learn(self.anchors, self.statistics, preprocessing, doubts)
-        everyone = range(len(self.anchors))
-        if not completion.pays(self.anchors.as_samples(np.array(everyone), preprocessing)):
+        if not pays(completion, self.anchors, preprocessing, self.anchors.present.T > 0):
             return self
+        everyone = range(len(self.anchors))
         reads = {"index": ArraySource(np.arange(len(everyone), dtype=np.int32))}
         shared = (completion, preprocessing)
         sums = engine.run("completing views", _complete, shared, everyone, reads)

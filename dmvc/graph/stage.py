@@ -151,7 +151,7 @@ def neighbor_graph(
         coder = Coder.learn(samples[:SUBSAMPLE_ROWS], seed)
         if linking.fusion and not samples.is_completed:
             donors = samples[donor_rows(samples.mask[:SUBSAMPLE_ROWS], donor_count(len(rows)))]
-            coder = coder.completing(donors, doubts=True, sample=samples[:INDEX_ANCHORS])
+            coder = coder.completing(donors, True, samples[:INDEX_ANCHORS], samples.mask)
         graph = linking.indexed_graph(
             engine,
             lambda some: ArraySource(samples[some]),

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from dmvc.graph.anchors import Anchors
-from dmvc.graph.oddness import oddness_of, usual_nearness
+from dmvc.graph.oddness import nearest_cosines, oddness_of, usual_nearness
 from dmvc.graph.sample import FitSample
 from dmvc.preprocessing.blocks import Block, InputBlocks
 from dmvc.preprocessing.duplicates import near_duplicates
@@ -31,7 +31,7 @@ _ODD_SHARE = 0.01
 _ENOUGH_FITTED = 50
 _LEAST_COMPANY = 3
 _LONELY = 2.0
-_TILE_ROWS = 256
+_TILE_ROWS = 1024
 _NOT_ODD = np.uint64(2**64 - 1)
 
 
@@ -83,8 +83,8 @@ class Coverage:
         used = self.preprocessing.views
         keys = np.full(len(block.mask), _NOT_ODD)
         rows = np.flatnonzero(block.mask[:, used].any(axis=1))
-        for start in range(0, len(rows), 4 * _TILE_ROWS):
-            some = rows[start : start + 4 * _TILE_ROWS]
+        for start in range(0, len(rows), _TILE_ROWS):
+            some = rows[start : start + _TILE_ROWS]
             samples = self.preprocessing.apply(block.take(some, used))
             oddness = self._oddness(_nearest(self.exemplars, samples), samples.mask)
             is_odd = oddness > self.least_oddness
@@ -145,14 +145,5 @@ def _odd_rows(blocks: InputBlocks, scan: InputScan, sample: FitSample, most: int
 
 
 def _nearest(exemplars: Anchors, samples: PreparedViews, rank: int = 1) -> np.ndarray:
-    """Return rows x views: the highest cosine with an exemplar, or that of a later rank."""
-    nearest = np.full(samples.mask.shape, -1.0)
-    for v, view in enumerate(samples.views):
-        rows = np.flatnonzero(samples.mask[:, v])
-        for start in range(0, len(rows), _TILE_ROWS):
-            tile = rows[start : start + _TILE_ROWS]
-            cosine = exemplars.cosines(view[tile], v)
-            if rank > 1:
-                cosine = np.partition(cosine, -rank)[:, [-rank]]
-            nearest[tile, v] = cosine.max(axis=1, initial=-1)
-    return nearest
+    compare = [partial(exemplars.cosines, v=v) for v in range(len(samples.views))]
+    return nearest_cosines(compare, samples, rank)

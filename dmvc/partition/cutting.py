@@ -7,15 +7,14 @@ a cut are separated.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
 from dmvc.data.views import unit_rows
-from dmvc.partition.communities import contract, leiden, move_nodes, renumbered
+from dmvc.partition.communities import contract, leiden, move_nodes
 from dmvc.partition.dendrogram import (
     AGREEMENT_POWER,
     POWERS,
@@ -26,7 +25,8 @@ from dmvc.partition.dendrogram import (
     find_pieces,
     smallest_volume,
 )
-from dmvc.partition.spectral import eigenvector_weights, pivot_rows
+from dmvc.partition.k_means import best_means, finer_means
+from dmvc.partition.spectral import eigenvector_weights, sparse_product
 from dmvc.preprocessing.sizing import USUAL_CLUSTERS
 
 #: Past this many clusters, eigenvectors would take longer than all the rest, and gain little.
@@ -42,6 +42,9 @@ _RESTARTS = 8
 #: Clusters of uneven sizes are merged from this many times as many even ones.
 _SURPLUS = 1.75
 _TRIAL_LLOYD_STEPS = 4
+#: Past this many clusters, a trial starts from the last one, which takes a quarter of the time.
+_FRESH_UP_TO = 40
+_WARM_LLOYD_STEPS = 2
 #: Every number up to this one is a candidate. Past it, one is taken from each band of 15%.
 _EVERY_UP_TO = 20
 _BAND = 1.15
@@ -137,6 +140,8 @@ class _Cuts:
     smallest: float
     #: k-means and modularity even out the clusters' sizes, so they are used only if that is right.
     is_even: bool
+    #: The most eigenpairs that have been found so far.
+    _spectrum: tuple[np.ndarray, np.ndarray] | None = None
 
     @cached_property
     def degrees(self) -> np.ndarray:
@@ -165,7 +170,7 @@ class _Cuts:
         weights = eigenvector_weights(values, count).astype(np.float32)
         F = unit_rows(vectors[:, : len(weights)] * weights)
         n_restarts = _RESTARTS if len(F) <= _FEW_NODES else 0
-        labels = _k_means(F, self.degrees, start, _LLOYD_STEPS, n_restarts).labels
+        labels = best_means(F, self.degrees, start, _LLOYD_STEPS, n_restarts).labels
         labels = move_nodes(self.W, labels, 1, sweeps=1)
         if labels.max() < voted.max():
             return voted
@@ -198,10 +203,14 @@ class _Cuts:
         return min(self._with_rare_groups(count), most), rows
 
     def eigenpairs(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return about the leading eigenvalues of D^-1/2 W D^-1/2, and their vectors, (n, count).
+        """Return about the leading eigenvalues of D^-1/2 W D^-1/2, and vectors (n, count)."""
+        if self._spectrum is None or len(self._spectrum[0]) < count:
+            self._spectrum = self._smoothed_eigenpairs(count)
+        values, vectors = self._spectrum
+        return values[:count], vectors[:, :count]
 
-        Those of the graph between pieces are smoothed by a few products with W, and rotated.
-        """
+    def _smoothed_eigenpairs(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Smooth the eigenvectors of the graph between pieces by products with W, and rotate."""
         # Raising the degrees keeps small loose groups from taking the leading eigenvectors.
         degrees = self.degrees + self.degrees.mean() / 10
         # A detached scrap has the eigenvalue 1 however small it is, so its degrees are raised far.
@@ -216,25 +225,32 @@ class _Cuts:
         coarse = linalg.eigh(between, driver="evd")[1][:, ::-1][:, :count]
         X = (coarse * root[:, None]).astype(np.float32)[groups]
         X *= np.sqrt(degrees)[:, None]
-        scaling = sparse.diags_array(degrees**-0.5)
-        normalised = (scaling @ self.W @ scaling).astype(np.float32)
+        W = self.W
+        scaling = degrees**-0.5
+        weights = W.data * np.repeat(scaling, np.diff(W.indptr)) * scaling[W.indices]
+        normalised = sparse.csr_array((weights.astype(np.float32), W.indices, W.indptr), W.shape)
+        multiply = partial(sparse_product, normalised, order=np.argsort(groups))
         for _ in range(_SMOOTHING_STEPS):
-            X += 2 * (normalised @ X)
+            X += 2 * multiply(X)
         X /= np.maximum(np.linalg.norm(X, axis=0), 1e-20)
         gram = (X.T @ X).astype(np.float64)
         gram += 1e-5 * np.eye(len(gram))
-        values, rotation = linalg.eigh((X.T @ (normalised @ X)).astype(np.float64), gram)
+        values, rotation = linalg.eigh((X.T @ multiply(X)).astype(np.float64), gram)
         return values[::-1], X @ rotation[:, ::-1].astype(np.float32)
 
     def _separations(self, counts: list[int]) -> list[dict]:
         values, vectors = self.eigenpairs(counts[-1] + 1)
         gaps = np.append(-np.diff(values), 0)
         rows = []
+        labels = None
         for k in counts:
             F = unit_rows(vectors[:, :k].copy())
-            start = self.plain(k)
-            labels, _, separation = _k_means(F, self.degrees, start, _TRIAL_LLOYD_STEPS)
-            found = Measures.of(self.W, labels if self.is_even else start)
+            if labels is None or k <= _FRESH_UP_TO:
+                means = best_means(F, self.degrees, self.plain(k), _TRIAL_LLOYD_STEPS)
+            else:
+                means = finer_means(F, self.degrees, labels, _WARM_LLOYD_STEPS)
+            labels, _, separation = means
+            found = Measures.of(self.W, labels if self.is_even else self.plain(k))
             score = found.score * separation**AGREEMENT_POWER
             rows.append(_evidence(k, score, found.modularity, separation, float(gaps[k - 1])))
         return rows
@@ -331,44 +347,3 @@ def _has_structure(evidence: list[dict], n_pieces: int, n_samples: float) -> boo
     limits = np.where(counts[is_fair] >= USUAL_CLUSTERS, by_agreement, limits)
     rises = separations - np.minimum.accumulate(separations)
     return bool((separations > limits + chance).any() or rises.max() > _RISE_OF_NOISE)
-
-
-class _Means(NamedTuple):
-    labels: np.ndarray
-    #: The mean squared distance to the centre.
-    spread: float
-    #: The mean of 1 - (distance to the centre) / (distance to the next).
-    separation: float
-
-
-def _k_means(
-    F: np.ndarray, weights: np.ndarray, start: np.ndarray, steps: int, n_restarts: int = 0
-) -> _Means:
-    """Return the best weighted k-means on unit rows F (n, d): from labels, pivots or at random."""
-    from sklearn.cluster import kmeans_plusplus  # Workers need not wait for scikit-learn.
-
-    k = start.max() + 1
-    seeds = [F[pivot_rows(F[:, :k])]]
-    seeds += [kmeans_plusplus(F, k, random_state=seed)[0] for seed in range(n_restarts)]
-    starts = [start, *((F @ each.T).argmax(axis=1) for each in seeds)]
-    found = [_lloyd(F, weights, labels, steps) for labels in starts]
-    return min(found, key=lambda each: (-each.labels.max(), each.spread))
-
-
-def _lloyd(F: np.ndarray, weights: np.ndarray, labels: np.ndarray, steps: int) -> _Means:
-    rows = np.arange(len(F))
-    for _ in range(steps):
-        members = sparse.csr_array((weights.astype(np.float32), (labels, rows)))
-        sizes = members.sum(axis=1)
-        centres = (members @ F)[sizes > 0] / sizes[sizes > 0, None]
-        squares = F @ (-2 * centres.T)
-        squares += 1 + (centres * centres).sum(axis=1)
-        before = labels
-        labels = squares.argmin(axis=1)
-        if np.array_equal(labels, before):
-            break
-    nearest = squares[rows, labels].clip(0)
-    squares[rows, labels] = np.inf
-    ratios = np.sqrt(nearest / squares.min(axis=1).clip(1e-12))
-    spread, separation = np.average([nearest, 1 - ratios], axis=1, weights=weights).tolist()
-    return _Means(renumbered(labels), spread, separation)

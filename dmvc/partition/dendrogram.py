@@ -17,6 +17,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import xlogy
 
+from dmvc.compiled import kernel
+from dmvc.data.views import csr_parts
 from dmvc.partition.communities import contract, louvain, renumbered
 from dmvc.runtime.serialization import stored_as
 
@@ -116,9 +118,10 @@ class Measures:
     @classmethod
     def of(cls, W: sparse.csr_array, labels: np.ndarray) -> "Measures":
         """Measure one partition."""
-        between = contract(W, labels) / W.sum()
-        shares = between.sum(axis=1)
-        return cls(-xlogy(shares, shares).sum(), between.diagonal().sum(), shares @ shares)
+        volumes, inside = np.zeros((2, labels.max() + 1))
+        _add_volumes(csr_parts(W), labels.astype(np.int32, copy=False), volumes, inside)
+        shares = volumes / volumes.sum()
+        return cls(-xlogy(shares, shares).sum(), inside.sum() / volumes.sum(), shares @ shares)
 
     @property
     def modularity(self) -> np.ndarray:
@@ -137,6 +140,18 @@ class Measures:
         Modularity alone hardly rises past ten clusters, and so never finds a hundred.
         """
         return np.maximum(self.entropy, 0) * self.agreement**AGREEMENT_POWER
+
+
+@kernel
+def _add_volumes(W: tuple, labels: np.ndarray, volumes: np.ndarray, inside: np.ndarray) -> None:
+    indptr, indices, values = W
+    for i in range(len(labels)):
+        degree = kept = 0.0
+        for at in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            degree += values[at]
+            kept += values[at] * (labels[np.uint32(indices[at])] == labels[i])
+        volumes[labels[i]] += degree
+        inside[labels[i]] += kept
 
 
 def smallest_volume(n_samples: float, n_clusters: int) -> float:

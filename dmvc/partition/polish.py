@@ -13,17 +13,22 @@ a cluster that comes to hold together much worse is left as it was.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.views import Matrix, membership
+from dmvc.data.views import Matrix, membership, spread_rows
+from dmvc.partition.spectral import sparse_product
+from dmvc.preprocessing.axes import leading_axes
 
 #: The soft labels are dense, which bounds the number of clusters.
 MOST_POLISHED_CLUSTERS = 300
 
 _COMPONENTS = 128
-_ROUNDS = 8
+_MOST_ROUNDS = 8
+#: The rounds end once one moves under this share of the samples.
+_SETTLED = 0.001
 #: The regression's share in the mix. Without the vote, small clusters die where there are many.
 _REGRESSION_SHARE = 0.6
 #: How far a large cluster is preferred, as a share of its prior chance.
@@ -103,25 +108,25 @@ def polish_rows(
     """
     c = labels.max() + 1
     S = sparse.csr_array(S / np.maximum(S.sum(axis=1), 1e-30)[:, None], dtype=np.float32)
-    among = S[:, rows]
+    multiply = partial(sparse_product, S[:, rows], order=np.argsort(labels[rows], kind="stable"))
     Y = np.eye(c, dtype=np.float32)[labels[rows]]
-    votes_of_others = (S @ membership(labels, c).T).toarray().astype(np.float32) - among @ Y
-    ridges = [_Ridge.of(view[has]) for view, has in zip(views, mask.T, strict=True)]
+    votes_of_others = (S @ membership(labels, c).T).toarray().astype(np.float32) - multiply(Y)
+    ridges = [_Ridge.of(view, has) for view, has in zip(views, mask.T, strict=True)]
     weights = _shares_of_views(mask, view_weights)
-    per_component = len(rows) / c / max(max(len(ridge.kept) for ridge in ridges), 1)
+    per_component = len(rows) / c / max(max(ridge.Q.shape[1] for ridge in ridges), 1)
     certainty = float(np.interp(per_component, _SAMPLES_PER_COMPONENT, [0, 1]))
-    cut = 1 - np.vdot(votes_of_others + among @ Y, Y) / len(rows)
+    cut = 1 - np.vdot(votes_of_others + multiply(Y), Y) / len(rows)
     certainty *= float(np.interp(cut, _NOISY_CUT, [0, 1]))
-    for _ in range(_ROUNDS):
+    for _ in range(_MOST_ROUNDS):
         targets = Y
-        predicted = np.zeros_like(Y)
-        for v, has in enumerate(mask.T):
-            predicted[has] += weights[has, v, None] * ridges[v].left_out(targets[has])
+        predicted = _left_out(ridges, mask, weights, targets)
         shares = targets.mean(axis=0)
         gain = _gain(predicted, targets - shares) ** (2 * certainty)
-        scores = _mixed(gain * predicted, votes_of_others + among @ targets, shares)
+        scores = _mixed(gain * predicted, votes_of_others + multiply(targets), shares)
         spreads = np.maximum(scores.std(axis=0), 1e-6) ** _SPREAD_POWER
         Y = _softmax(scores / spreads)
+        if np.mean(Y.argmax(axis=1) != targets.argmax(axis=1)) < _SETTLED:
+            break
 
     polished = labels.copy()
     polished[rows] = Y.argmax(axis=1)
@@ -134,63 +139,54 @@ def polish_rows(
         if not (is_lost & ~is_held).any():
             break
         is_held |= is_lost
-    maps = [gain * ridge.map(targets[has]) for ridge, has in zip(ridges, mask.T, strict=True)]
+    maps = [gain * ridge.map(targets) for ridge in ridges]
     means = [ridge.mean for ridge in ridges]
     return polished, LinearScores(means, maps, view_weights, shares, spreads, is_held)
 
 
 @dataclass(frozen=True)
 class _Ridge:
-    """A view's centred rows as U diag(s) V', of which the fit keeps s^2 / (s^2 + lambda)."""
+    """A view's hat matrix, as H = Q Q'.
+
+    With its centred rows as U diag(s) V', Q is U diag(s / sqrt(s^2 + lambda)). It has zeros for the
+    samples that lack the view.
+    """
 
     mean: np.ndarray
-    U: np.ndarray
-    #: V diag(1 / s), which takes centred rows to U.
+    Q: np.ndarray
+    #: Takes centred rows to Q.
     projection: np.ndarray
-    kept: np.ndarray
 
     @classmethod
-    def of(cls, X: Matrix) -> "_Ridge":
-        X = X.astype(np.float32)
-        n, width = X.shape
-        mean = X.sum(axis=0) / np.float32(max(n, 1))
-
-        def centred_times(B: np.ndarray) -> np.ndarray:
-            return X @ B - mean @ B
-
-        if width <= _COMPONENTS:
-            basis = np.eye(width, dtype=np.float32)
-        else:
-            basis = np.random.default_rng(0).standard_normal((width, _COMPONENTS), np.float32)
-            for _ in range(3):
-                basis = _orthonormal(X.T @ centred_times(basis))
-        scores = centred_times(basis)
-        squares, rotation = np.linalg.eigh((scores.T @ scores).astype(np.float64))
-        is_real = squares > 1e-6 * max(squares[-1], 1e-6)
+    def of(cls, view: Matrix, has: np.ndarray) -> "_Ridge":
+        X = view[has].astype(np.float32)
+        mean = X.sum(axis=0) / np.float32(max(X.shape[0], 1))
+        axes = leading_axes(X, _COMPONENTS, mean)
+        scores = X @ axes - mean @ axes
+        squares = np.einsum("ij,ij->j", scores, scores)
+        is_real = squares > 1e-6 * max(squares.max(), 1e-6)
         squares = squares[is_real]
-        to_unit = (rotation[:, is_real] / np.sqrt(squares)).astype(np.float32)
         # lambda is the mean of s^2.
-        kept = squares / (squares + squares.sum() / max(len(squares), 1))
-        return cls(mean, scores @ to_unit, basis @ to_unit, kept.astype(np.float32))
-
-    def left_out(self, Y: np.ndarray) -> np.ndarray:
-        """Predict each row of Y, less the mean, from the other rows."""
-        centred = Y - Y.sum(axis=0) / max(len(Y), 1)
-        leverage = (self.U**2 @ self.kept)[:, None]
-        fitted = self.U @ (self.kept[:, None] * (self.U.T @ centred))
-        return (fitted - leverage * centred) / (1 - leverage)
+        factors = (squares + squares.sum() / max(len(squares), 1)) ** -0.5
+        return cls(mean, spread_rows(scores[:, is_real] * factors, has), axes[:, is_real] * factors)
 
     def map(self, Y: np.ndarray) -> np.ndarray:
         """Return the coefficients (features, clusters) that predict Y from centred rows."""
-        return self.projection @ (self.kept[:, None] * (self.U.T @ Y))
+        return self.projection @ (self.Q.T @ Y)
 
 
-def _orthonormal(B: np.ndarray) -> np.ndarray:
-    """Return a basis of a tall matrix's columns. Its Gram matrix gives one far sooner than QR."""
-    B = B.astype(np.float64)
-    squares, rotation = np.linalg.eigh(B.T @ B)
-    floor = max(1e-12 * squares[-1], 1e-30)
-    return (B @ (rotation / np.sqrt(np.maximum(squares, floor)))).astype(np.float32)
+def _left_out(
+    ridges: list[_Ridge], mask: np.ndarray, weights: np.ndarray, Y: np.ndarray
+) -> np.ndarray:
+    """Predict each row of Y, less the mean, from the other rows: sum_v w_v R_v."""
+    leverages = np.column_stack([np.vecdot(ridge.Q, ridge.Q) for ridge in ridges])
+    factors = weights / (1 - leverages)
+    own = factors * leverages
+    means = (mask / mask.sum(axis=0).clip(1)).astype(np.float32).T @ Y
+    predicted = own @ means - own.sum(axis=1, keepdims=True) * Y
+    for ridge, factor in zip(ridges, factors.T, strict=True):
+        predicted += (factor[:, None] * ridge.Q) @ (ridge.Q.T @ Y)
+    return predicted
 
 
 def _shares_of_views(mask: np.ndarray, view_weights: np.ndarray) -> np.ndarray:
@@ -212,11 +208,12 @@ def _mixed(predicted: np.ndarray, votes: np.ndarray, shares: np.ndarray) -> np.n
 
 
 def _softmax(scores: np.ndarray) -> np.ndarray:
-    scores = scores * (_SHARPNESS / max(scores.std(), 1e-6))
-    Y = np.exp(scores - scores.max(axis=1, keepdims=True))
+    scores *= _SHARPNESS / max(scores.std(), 1e-6)
+    scores -= scores.max(axis=1, keepdims=True)
     # Subnormal numbers would slow every later product.
-    Y[Y < 1e-12] = 0
-    return Y / Y.sum(axis=1, keepdims=True)
+    Y = np.exp(np.maximum(scores, -27, out=scores), out=scores)
+    Y /= Y.sum(axis=1, keepdims=True)
+    return Y
 
 
 def _leaks(S: sparse.csr_array, rows: np.ndarray, labels: np.ndarray, c: int) -> np.ndarray:

@@ -189,6 +189,20 @@ def symmetric_product(S: sparse.csr_array, anchor_index: np.ndarray, X: np.ndarr
     return product
 
 
+def sparse_product(
+    S: sparse.csr_array, X: np.ndarray, order: np.ndarray | None = None
+) -> np.ndarray:
+    """Return S X for a dense X, several times as fast as SciPy does.
+
+    If linked rows follow each other in the `order`, those that they read stay in the cache.
+    """
+    product = np.zeros((S.shape[0], X.shape[1]), X.dtype)
+    parts = (S.indptr, S.indices, S.data.astype(X.dtype, copy=False))
+    rows = np.arange(len(product)) if order is None else order
+    _add_product(parts, rows, np.ascontiguousarray(X), product)
+    return product
+
+
 def upper_gram(S: sparse.csr_array) -> np.ndarray:
     """Return the upper triangle of ``S'S`` in float64, for rows with sorted columns."""
     # Rows of one cluster add to the same part of the sum, which then stays in the cache.
@@ -237,6 +251,25 @@ def _add_symmetric_product(
                 out[j, p] += value * mine[p]
         for p in range(width):
             out[anchor_index[i], p] += total[p]
+
+
+@kernel
+def _add_product(S: tuple, order: np.ndarray, X: np.ndarray, out: np.ndarray) -> None:
+    indptr, indices, values = S
+    for i in order:
+        total = out[i]
+        # Four rows at a time spare three in four of the writes.
+        rest = indptr[i + 1] - (indptr[i + 1] - indptr[i]) % 4
+        for at in range(indptr[i], rest, 4):
+            a, b, c, d = indices[at], indices[at + 1], indices[at + 2], indices[at + 3]
+            s, t, u, v = values[at], values[at + 1], values[at + 2], values[at + 3]
+            for p in range(len(total)):
+                total[p] += s * X[a, p] + t * X[b, p] + u * X[c, p] + v * X[d, p]
+        for at in range(rest, indptr[i + 1]):
+            a = indices[at]
+            s = values[at]
+            for p in range(len(total)):
+                total[p] += s * X[a, p]
 
 
 @kernel

@@ -7,6 +7,7 @@ from dmvc.data.views import (
     View,
     piece_rows,
     read_rows,
+    row_lengths,
     rows_at,
     to_dense,
 )
@@ -86,7 +87,7 @@ def are_often_negative(rows: View) -> bool:
 
 def are_unit(values: np.ndarray) -> bool:
     """Tell whether rows are unit vectors, or those times one number."""
-    lengths = np.linalg.norm(values.astype(np.float64), axis=1)
+    lengths = row_lengths(values.astype(np.float64, copy=False))
     typical = np.median(np.nan_to_num(lengths))
     # Many columns of noise have nearly equal lengths too, so any other length must be kept closely.
     are_scaled = np.abs(lengths - typical) < _SCALED_TOLERANCE * typical

@@ -1,26 +1,31 @@
 """Shorten wide embeddings once, so that every later step works on few columns.
 
 A model's vectors fill far fewer directions than they have columns. The leading ones are kept until
-the rest is noise or holds little, and then some more, in which a rare group that the sample lacked
-still differs from the others.
+they find the neighbours that all columns find. Where the rest is noise before that, they end there,
+but for a few in which a rare group that the sample lacked still differs from the others.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from dmvc.compiled import kernel
+from dmvc.data.views import unit_rows
+from dmvc.preprocessing.axes import leading_axes
 from dmvc.runtime.serialization import stored_as
 
 #: Fewer rows cannot show the directions, and more hardly change them.
 _ROWS = (2000, 4096)
-_MOST_AXES = 224
+_TESTED_ROWS = 256
+_WIDTHS = (48, 64, 80, 96, 128, 160, 192, 256)
 _SPARE_AXES = 32
-_STEP = 16
-#: The axes end where the next ones hold under this many times the mean variance of those left,
-_NOISE = 1.2
-#: or where under this share of the variance is left.
-_NEGLIGIBLE = 0.05
+#: So many axes or more are enough if the nearest row by all columns is this share as near as their
+#: own nearest. Fewer still find the nearest, but blur fine topics.
+_AMPLE_WIDTH = 128
+_KEPT_NEARNESS = 0.985
+#: In noise, the nearest row is at most this many times as near as chance makes it.
+_NOISE = 1.05
 #: Rounded to these lengths, rows and axes have exact float32 products, the same in any block.
 _ROW_STEPS = 2048
 _AXIS_STEPS = 4096
@@ -51,27 +56,43 @@ class Projection:
 
 def learn_projection(rows: np.ndarray) -> Projection | None:
     """Learn from shuffled rows (n, d). None says that it would not halve their width."""
-    from sklearn.utils.extmath import randomized_svd  # Workers need not wait for scikit-learn.
-
     n, d = rows.shape
-    most = min(_MOST_AXES, (d // 2 - _SPARE_AXES) // _STEP * _STEP)
-    if n < _ROWS[0] or most < _STEP:
+    widths = [width for width in _WIDTHS if width <= d // 2]
+    if n < _ROWS[0] or not widths:
         return None
     rows = rows[: _ROWS[1]]
     length = np.sqrt(np.vdot(rows, rows) / len(rows))
     X = (rows / length).astype(np.float32)
-    # Noise looks like structure in the rows that the axes come from, so others measure them.
-    held_out = X[::4] - X[::4].mean(axis=0)
-    others = np.delete(X, slice(None, None, 4), axis=0)
-    axes = randomized_svd(others, most + _SPARE_AXES, n_iter=2, random_state=0)[2].T
-    variances = np.square(held_out @ axes).sum(axis=0) / np.square(held_out).sum()
-    for count in range(_STEP, most + 1, _STEP):
-        left = 1 - variances[:count].sum()
-        is_noise = variances[count : count + _STEP].mean() < _NOISE * left / (d - count)
-        if is_noise or left < _NEGLIGIBLE or count == _MOST_AXES:
-            whole = np.rint(_AXIS_STEPS * axes[:, : count + _SPARE_AXES])
-            return Projection(np.ascontiguousarray(whole), float(_AXIS_STEPS * length))
+    # Noise looks like structure in the rows that the axes come from, so others test them.
+    axes = leading_axes(X[_TESTED_ROWS:], widths[-1])
+    width = _least_width(unit_rows(X - X.mean(axis=0)), axes, widths)
+    if width is None:
+        return None
+    whole = np.rint(_AXIS_STEPS * axes[:, :width])
+    return Projection(np.ascontiguousarray(whole), float(_AXIS_STEPS * length))
+
+
+def _least_width(X: np.ndarray, axes: np.ndarray, widths: list[int]) -> int | None:
+    """Return how many axes lose nothing by which the first unit rows find their nearest other."""
+    coordinates = X @ axes
+    in_full = _products(X)
+    truly_nearest = in_full.argmax(axis=1)
+    # The expected highest of so many standard normal values.
+    by_chance = ndtri(0.5264 ** (1 / in_full.shape[1]))
+    for width in widths:
+        rest = in_full - _products(coordinates[:, : width - _SPARE_AXES])
+        if rest.max(axis=1).sum() <= _NOISE * by_chance * rest.std(axis=1).sum():
+            return width
+        if width >= _AMPLE_WIDTH:
+            cosine = _products(unit_rows(coordinates[:, :width].copy()))
+            kept = cosine[np.arange(_TESTED_ROWS), truly_nearest]
+            if kept.sum() >= _KEPT_NEARNESS * cosine.max(axis=1).sum():
+                return width
     return None
+
+
+def _products(X: np.ndarray) -> np.ndarray:
+    return X[:_TESTED_ROWS] @ X[_TESTED_ROWS:].T
 
 
 @kernel

@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 import dmvc
 from dmvc.methods.registry import automatic_method
 from dmvc.partition.cutting import Goal, _without_rising_tail, partition
-from dmvc.partition.polish import _Ridge
+from dmvc.partition.polish import _left_out, _Ridge
 from tests.graph.test_partition import planted
 from tests.tcgl.planted import acc
 
@@ -143,7 +143,8 @@ def test_curved_clusters_are_not_straightened():
 def test_the_ridge_regression_leaves_each_sample_out():
     random = np.random.default_rng(0)
     X, Y = random.normal(size=(30, 5)), random.normal(size=(30, 2))
-    found = _Ridge.of(X).left_out(Y)
+    mask = np.ones((30, 1), bool)
+    found = _left_out([_Ridge.of(X, mask[:, 0])], mask, mask * 1.0, Y)
     X, Y = X - X.mean(axis=0), Y - Y.mean(axis=0)
     penalty = np.sum(X**2) / 5 * np.eye(5)
     for i in range(30):

@@ -136,7 +136,8 @@ def test_a_rare_group_is_not_completed_from_other_clusters():
     views = list(random.normal(size=(2, 6, 32))[:, y] + random.normal(size=(2, len(y), 32)))
     views[1][::3] = np.nan
     samples = dmvc.preprocess(views)
-    coder = Coder.learn(samples[:3000], 0).completing(samples[:1000], False, samples[:1000])
+    donors = samples[:1000]
+    coder = Coder.learn(samples[:3000], 0).completing(donors, False, donors, samples.mask)
     has_second = coder.statistics(coder.encode(samples))[0, 1] != 0
     assert has_second[:3000:3].mean() > 0.9 and not has_second[3000::3].any()
 

@@ -193,7 +193,9 @@ class GraphModel:
         needs_links = "affinity" in names or "embedding" in names
         is_open = labels < 0
         S, own = self._links(samples, is_open | needs_links)
-        labels[is_open], confidence[is_open] = vote(S[is_open], self.labels)
+        votes = S[is_open]
+        votes.data *= self._vote_weights[self.labels[votes.indices]]
+        labels[is_open], confidence[is_open] = vote(votes, self.labels)
         labels = labels.clip(0)
         more = {}
         if "sample_view_weights" in names:
@@ -205,6 +207,16 @@ class GraphModel:
         F = unit_rows(S @ self.embedding)
         F[own >= 0] = self.embedding[own[own >= 0]]
         return Labelling(labels, confidence, F, links.graph, more, links)
+
+    @cached_property
+    def _vote_weights(self) -> np.ndarray:
+        """Per cluster, the root of the number of fitted samples that a reference sample stands for.
+
+        A small cluster has more than its share here, and would win the fringe of the large ones.
+        The number itself would go too far, as neighbours among all samples are nearer and purer.
+        """
+        kept = np.bincount(self.labels)
+        return np.sqrt(np.bincount(self.fitted.labels)[: len(kept)] / kept.clip(1))
 
     def _links(
         self, samples: PreparedViews, asks: np.ndarray

@@ -21,7 +21,7 @@ from dmvc.partition.assignment import vote
 from dmvc.partition.coarsening import CoarseGraph, coarsen
 from dmvc.partition.cutting import Goal, partition
 from dmvc.partition.polish import MOST_POLISHED_CLUSTERS, LinearScores, pays, polish_rows
-from dmvc.partition.spectral import embed_square
+from dmvc.partition.spectral import embed_square, sparse_product
 from dmvc.partition.tree import tree_around
 from dmvc.partition.whole_graph import Nodes, polish
 from dmvc.preprocessing.hashing import seeded_priority
@@ -107,14 +107,14 @@ def _learn_coder(sample: FitSample, settings: Settings) -> Coder:
     coder = Coder.learn(read_prepared(sample, rows) if projects else anchors, sample.seed)
     if not settings.linking.fusion:
         return coder
+    mask = scan.mask[sample.rows]
     # The anchors also lack the views in which they have a placeholder.
     if scan.mask[rows].all() and anchors.mask.all():
-        return coder.completing(anchors, settings.safeguards, anchors)
+        return coder.completing(anchors, settings.safeguards, anchors, mask)
     donors = read_prepared(sample, rows[donor_rows(scan.mask[rows], most_donors(sample.shape))])
     # The first rows are no fair sample: they make sure that every view occurs.
-    return coder.completing(
-        donors, settings.safeguards, read_prepared(sample, rows[-len(anchors) :])
-    )
+    tested = read_prepared(sample, rows[-len(anchors) :])
+    return coder.completing(donors, settings.safeguards, tested, mask)
 
 
 def _partition(sample: FitSample, graph: SampleGraph, goal: Goal, settings: Settings) -> Partition:
@@ -141,9 +141,10 @@ def _partition(sample: FitSample, graph: SampleGraph, goal: Goal, settings: Sett
     leaves = np.where((node_labels[node] == labels) & ~coarse.left_out, tree.leaves[node], -1)
     tree = replace(tree, leaves=leaves.astype(np.int32), candidates=found.candidates)
 
+    multiply = partial(sparse_product, 2 * nodes.W, order=np.argsort(node_labels, kind="stable"))
     degrees = np.maximum(nodes.W.sum(axis=1), 1e-12)
     dimensions = min(int(labels.max()) + 1, EMBEDDED_CLUSTERS)
-    spectrum = embed_square((2 * nodes.W).__matmul__, degrees, dimensions, rough=True)
+    spectrum = embed_square(multiply, degrees, dimensions, rough=True)
     return Partition(labels, node, spectrum.embedding.anchors, tree, _n_moved(before, labels))
 
 
