@@ -19,6 +19,9 @@ from dmvc.runtime.serialization import stored_as
 _SMALLEST_DEVIATION = 1e-5
 #: Keeps one view's near-duplicates from outvoting what the other views say.
 FLOOR = 0.3
+_CENTRE = np.float32(0.83)
+_LOG_CENTRE = np.log(_CENTRE)
+_SERIES = tuple(np.float32(2 / power) for power in range(15, 0, -2))
 #: An estimate lacks the noise that makes some measured pairs look closest, so it would seldom be
 #: linked to one. This factor on such a pair's similarity gives it about its due share.
 MIXED_PAIR = 1.1
@@ -62,8 +65,21 @@ def _whole(rows: Matrix) -> np.ndarray:
 def log_distances(cosine: np.ndarray) -> np.ndarray:
     """Return ``ln(1 - cosine + 0.3)`` in float32: the negative of the similarity."""
     distance = np.empty(cosine.shape, np.float32)
-    _floored_distances(np.ascontiguousarray(cosine).ravel(), distance.ravel())
-    return np.log(distance, out=distance)
+    _log_distances(np.ascontiguousarray(cosine).ravel(), distance.ravel())
+    return distance
+
+
+@kernel
+def relative_log(x: np.float32) -> np.float32:
+    """Return ln(x / 0.83) for x from 0.3 to 2.3, by the series of 2 artanh, to within 1e-6.
+
+    Unlike a call of the logarithm it vectorises.
+    """
+    z = (x - _CENTRE) / (x + _CENTRE)
+    total = np.float32(0)
+    for coefficient in _SERIES:
+        total = total * (z * z) + coefficient
+    return z * total
 
 
 def row_moments(distance: np.ndarray, present: np.ndarray, anchor_index: np.ndarray) -> np.ndarray:
@@ -125,9 +141,10 @@ def _add_sparse_product(left: tuple, right: tuple, product: np.ndarray) -> None:
 
 
 @kernel
-def _floored_distances(cosine: np.ndarray, distance: np.ndarray) -> None:
+def _log_distances(cosine: np.ndarray, distance: np.ndarray) -> None:
     for j in range(len(cosine)):
-        distance[j] = (1 - cosine[j] if cosine[j] < 1 else 0) + FLOOR
+        x = np.float32(1 - cosine[j]) if cosine[j] < 1 else np.float32(0)
+        distance[j] = relative_log(x + np.float32(FLOOR)) + _LOG_CENTRE
 
 
 @kernel

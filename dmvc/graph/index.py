@@ -16,7 +16,7 @@ from dmvc.compiled import kernel
 from dmvc.data.views import csr_from_counts
 from dmvc.graph.neighbours import ABSENT, NeighbourLists, keep_largest, mix_scores, weighted_lists
 from dmvc.graph.quantisers import Cells, standardise_products
-from dmvc.preprocessing.hashing import place_of
+from dmvc.preprocessing.hashing import place_of, stable_order
 from dmvc.preprocessing.prepared import PreparedViews
 from dmvc.runtime.serialization import stored_as
 
@@ -202,7 +202,7 @@ class IndexedSamples:
 
     @cached_property
     def _by_hash(self) -> np.ndarray:
-        return np.argsort(self.hashes, kind="stable")
+        return stable_order(self.hashes)
 
 
 @kernel

@@ -17,7 +17,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 
 from dmvc.compiled import kernel
 from dmvc.data.views import Matrix, row_lengths, scale_rows, to_dense, unit_rows
-from dmvc.graph.anchors import FLOOR, MIXED_PAIR, Anchors
+from dmvc.graph.anchors import FLOOR, MIXED_PAIR, Anchors, relative_log
 from dmvc.graph.completion import Completion
 from dmvc.graph.neighbours import ABSENT, keep_largest
 from dmvc.graph.worth_completing import pays
@@ -31,7 +31,6 @@ PROJECTED_WIDTH = 256
 #: Each sample's mean and deviation of distance are taken to this many fixed samples.
 REFERENCE_ROWS = 512
 _TILE_ROWS = 128
-_CENTRE = np.float32(0.83)
 
 
 @stored_as("projections edges reference completion")
@@ -166,15 +165,8 @@ def _projection(rows: Matrix, seed: int) -> np.ndarray:
 
 @kernel
 def _log_distance(product: np.float32, half: np.float32, other: np.float32) -> np.float32:
-    """Return ln(1 - cosine + FLOOR), less a constant, by the series of 2 artanh.
-
-    Unlike a call of the logarithm it vectorises. On this range it is right to 1e-4.
-    """
-    x = ((half - product) + other) * np.float32(1 / SCALE**2) + np.float32(FLOOR)
-    z = (x - _CENTRE) / (x + _CENTRE)
-    y = z * z
-    tail = np.float32(2 / 5) + y * (np.float32(2 / 7) + y * np.float32(2 / 9))
-    return z * (np.float32(2) + y * (np.float32(2 / 3) + y * tail))
+    """Return ln(1 - cosine + FLOOR), less a constant."""
+    return relative_log(((half - product) + other) * np.float32(1 / SCALE**2) + np.float32(FLOOR))
 
 
 @kernel

@@ -16,6 +16,7 @@ from dmvc.graph.index import Index, Leaves, LinkRule, probe_count
 from dmvc.graph.neighbours import NeighbourLists
 from dmvc.graph.quantisers import Cells, Coder, Space
 from dmvc.graph.search import NeighbourSearch
+from dmvc.preprocessing.hashing import stable_order
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
 from dmvc.runtime.engine import Engine, PartialSums
 from dmvc.runtime.exchange import Shuffled, relayed
@@ -197,7 +198,7 @@ class Indexing:
         shared = (cells, routed.fields["probes"].row_shape[0])
         found = self.engine.run_committed("routing", _route, shared, reads, routed)
         rows = np.concatenate([order + at * step for at, order in enumerate(found["order"])])
-        order = np.lexsort((self.priority[rows], np.concatenate(found["cell"])))
+        order = stable_order(self.priority[rows], np.concatenate(found["cell"]))
         places = np.empty(n, np.int32)
         places[order] = np.arange(n, dtype=np.int32)
         return places, rows[order]

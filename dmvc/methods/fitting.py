@@ -35,6 +35,7 @@ from dmvc.parameters import choice
 from dmvc.partition.cutting import Clusters
 from dmvc.partition.tree import ClusterTree
 from dmvc.preprocessing.blocks import InputBlocks
+from dmvc.preprocessing.hashing import first_places
 from dmvc.preprocessing.scan import BottomK, InputScan, scan_input
 from dmvc.preprocessing.schema import Schema
 from dmvc.preprocessing.sizing import MOST_EXACT_ROWS, Sampling, shape_of
@@ -256,7 +257,8 @@ def _label_all_rows(
 def _originals(sample: FitSample) -> Originals:
     """Return the fitted samples that have repeats or near-duplicates, or may have."""
     scan = sample.scan
-    hashes, first = np.unique(scan.hashes(sample.rows), return_index=True)
+    first = first_places(scan.hashes(sample.rows))
+    hashes = scan.hashes(sample.rows[first])
     rows = scan.input_rows(sample.rows[first])
     if scan.origin is not None:  # A bottom-k sample does not show which of its rows repeat.
         return Originals(hashes, rows)
@@ -300,7 +302,7 @@ def _anchor_indices(scan: InputScan, solution: Solution, job: Job) -> np.ndarray
 def _watched(scan: InputScan) -> np.ndarray:
     if scan.origin is None:
         return np.arange(len(scan.mask), dtype=np.int32)
-    return np.union1d(scan.origin, [scan.repeats.row])
+    return np.insert(scan.origin, scan.origin.searchsorted(scan.repeats.row), scan.repeats.row)
 
 
 def _labels_at(scan: InputScan, labelled: Labelled, rows: Any) -> np.ndarray:

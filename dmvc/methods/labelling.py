@@ -22,6 +22,7 @@ from dmvc.partition.assignment import Labelling
 from dmvc.partition.tree import ClusterTree
 from dmvc.preprocessing.blocks import Block, InputBlocks
 from dmvc.preprocessing.prepared import Preprocessing
+from dmvc.preprocessing.scan import BottomK, InputScan, scan_input, warn_of_empty_cells
 from dmvc.runtime.columns import Columns
 from dmvc.runtime.engine import Engine, PartialSums
 from dmvc.runtime.executors import LocalExecutor
@@ -40,6 +41,14 @@ LARGE_FIELDS = ("embedding", "affinity")
 _READERS = 4
 #: A result of more values per row than this needs the small blocks that were planned for it.
 _LIGHT_VALUES = 64
+#: The results that are not 0 for a row with no view.
+_WITHOUT_A_VIEW = {
+    "labels": -1,
+    "leaves": -1,
+    "duplicate_of": -1,
+    "novelty": np.nan,
+    "mismatch": np.nan,
+}
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -75,6 +84,8 @@ class Labeller:
     tree: ClusterTree | None = None
     #: With them, each row's "duplicate_of" is stored too.
     originals: Originals | None = None
+    #: Whether no scan has gone before, so that each row's "fingerprints" are stored for one.
+    is_first_pass: bool = False
 
     @property
     def scores(self) -> dict[str, Field]:
@@ -114,6 +125,14 @@ class Labelled:
     #: The rows that have no view in use, of which the first few are listed.
     n_empty: int
     empty: list[int]
+    #: Per view.
+    empty_cells: np.ndarray
+
+    def scan(self, keep: BottomK) -> InputScan:
+        """Return the scan that a first pass has spared, without reading the values again."""
+        warn_of_empty_cells(self.blocks.names, self.empty_cells)
+        blocks = self.blocks.from_fingerprints(self.sources["mask"], self.sources["fingerprints"])
+        return scan_input(replace(self.engine, block_rows=self.group.block_rows), blocks, keep)
 
     def with_source(self, name: str, combine: Callable, *parts: str) -> "Labelled":
         """Return the results with one more, or a changed one, that is a function of others."""
@@ -190,6 +209,8 @@ def label_input(
     """
     n = blocks.n_rows
     fields = labeller.fields | labeller.scores | {"mask": Field([len(blocks.names)], "uint8")}
+    if labeller.is_first_pass:
+        fields["fingerprints"] = Field([len(blocks.names) + 1], "uint64")
     reads: dict[str, Source] = {
         "span": ArraySource(range(n)),
         "block": blocks.source,
@@ -203,15 +224,27 @@ def label_input(
     if is_light:
         engine = blocks.with_large_blocks(engine)
     group = engine.committed_group("result", n, fields, is_light and blocks.source.shared)
-    sums = engine.run_committed("labelling", _label_block, task, reads, group)
+    on_resume = partial(_refuse_other_rows, engine, blocks, group)
+    sums = engine.run_committed("labelling", _label_block, task, reads, group, on_resume)
 
     sources: dict[str, Source] = {name: engine.field(group, name) for name in fields}
     labels = np.concatenate(sums["watched"])
     sizes = (sums["sizes"], sums["leaf_sizes"])
-    found = Labelled(engine, blocks, group, sources, *sizes, labels, sums["n_empty"], sums["empty"])
-    for name in labeller.scores.keys() & {"novelty", "mismatch"}:
-        found = found.with_source(name, _negative_as_nan, name)
+    empty = (sums["n_empty"], sums["empty"], sums["empty_cells"])
+    found = Labelled(engine, blocks, group, sources, *sizes, labels, *empty)
     return found.with_source("mask", _is_positive, "mask")
+
+
+def _refuse_other_rows(engine: Engine, blocks: InputBlocks, group: ArrayGroup, rows: range) -> None:
+    """Check that the rows which an earlier attempt has labelled are still the input's."""
+    if engine.checkpoints and "fingerprints" in group.fields:
+        reads = {"block": blocks.source, "stored": engine.field(group, "fingerprints")}
+        if engine.run("checking values", _count_changes, None, rows, reads)["count"]:
+            raise engine.checkpoints.other_data()
+
+
+def _count_changes(_: None, block: Block, stored: np.ndarray) -> tuple[dict, PartialSums]:
+    return {}, {"count": np.count_nonzero(block.fingerprints() != stored)}
 
 
 def fields_of(labelling: Labelling) -> dict[str, Field]:
@@ -267,6 +300,8 @@ def _label_block(
     arrays = _in_row_order(labeller.fields, parts, np.concatenate([solved, new]), has_view)
     arrays |= _in_row_order(labeller.scores, scores, rows, has_view)
     arrays["mask"] = mask.astype(np.uint8)
+    if labeller.is_first_pass:
+        arrays["fingerprints"] = block.fingerprints()
     labels = arrays.get("labels", np.full(len(span), -1))
     leaves = arrays.get("leaves", np.zeros(0, int))
     n_leaves = len(labeller.tree.leaf_sizes) if labeller.tree else 0
@@ -277,6 +312,7 @@ def _label_block(
         "watched": [labels[watched - span.start]],
         "n_empty": len(empty),
         "empty": empty[:1].tolist(),
+        "empty_cells": block.empty_cells,
     }
 
 
@@ -308,9 +344,8 @@ def _in_row_order(
         if not is_sorted:
             values = values[np.argsort(rows)]
         arrays[name] = spread_rows(values, has_view)
-    # A score is no NaN yet, since the store takes NaN for a lost chunk.
-    for name in fields.keys() & {"labels", "leaves", "novelty", "mismatch", "duplicate_of"}:
-        arrays[name][~has_view] = -1
+    for name in fields.keys() & _WITHOUT_A_VIEW.keys():
+        arrays[name][~has_view] = _WITHOUT_A_VIEW[name]
     return arrays
 
 
@@ -351,10 +386,6 @@ def _has_only_others(is_used: np.ndarray, is_informative: np.ndarray, mask: np.n
 
 def _zero_where(values: np.ndarray, where: np.ndarray) -> np.ndarray:
     return np.where(where, np.float32(0), values)
-
-
-def _negative_as_nan(values: np.ndarray) -> np.ndarray:
-    return np.where(values < 0, np.nan, values)
 
 
 def _is_positive(values: np.ndarray) -> np.ndarray:

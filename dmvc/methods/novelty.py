@@ -341,7 +341,7 @@ def _correlation(z: np.ndarray, has: np.ndarray) -> np.ndarray:
 
 
 def _mismatch(found: Nearest, view_weights: np.ndarray) -> np.ndarray:
-    """Return max_v w_v (1 - sum_k sqrt(p_vk q_vk)) per row, or -1 for a row with one view.
+    """Return max_v w_v (1 - sum_k sqrt(p_vk q_vk)) per row, or NaN for a row with one view.
 
     p_v holds the clusters' shares of view v's votes, and q_v the weighted mean of the other views'
     shares. w_v is the view's weight, as a share of the largest among the row's views.
@@ -353,7 +353,7 @@ def _mismatch(found: Nearest, view_weights: np.ndarray) -> np.ndarray:
     rest = np.maximum(weights.sum(axis=0) - weights, 1e-9)
     overlap = np.sqrt(found.votes * others).sum(axis=2) / np.sqrt(rest)
     worst = (weights * (1 - overlap)).max(axis=0) / np.maximum(weights.max(axis=0), 1e-9)
-    mismatch = np.full(len(has_several), -1, np.float32)
+    mismatch = np.full(len(has_several), np.nan, np.float32)
     mismatch[has_several] = worst.clip(0, 1)
     return mismatch
 

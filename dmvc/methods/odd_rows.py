@@ -15,7 +15,7 @@ from dmvc.graph.oddness import nearest_cosines, oddness_of, usual_nearness
 from dmvc.graph.sample import FitSample
 from dmvc.preprocessing.blocks import Block, InputBlocks
 from dmvc.preprocessing.duplicates import near_duplicates
-from dmvc.preprocessing.hashing import seeded_priority
+from dmvc.preprocessing.hashing import place_of, seeded_priority
 from dmvc.preprocessing.prepared import PreparedViews, Preprocessing
 from dmvc.preprocessing.sample import sketch_rows
 from dmvc.preprocessing.scan import InputScan, ScannedRows, lowest_rows
@@ -112,7 +112,7 @@ def with_odd_rows(
     def moved(rows: np.ndarray) -> np.ndarray:
         return larger.rows_of(scan.input_rows(rows))
 
-    rows = np.union1d(moved(sample.rows), larger.rows_of(odd.row))
+    rows = np.sort(np.concatenate([moved(sample.rows), larger.rows_of(odd.row)]))
     indices = np.full((2, len(rows)), -1, np.int32)
     places = np.searchsorted(rows, moved(sample.rows))
     indices[:, places] = [sample.anchor_index, sample.subsample_index]
@@ -137,7 +137,8 @@ def _odd_rows(blocks: InputBlocks, scan: InputScan, sample: FitSample, most: int
     odd = lowest_rows(engine, blocks, "finding odd rows", coverage.priority, most)
     larger = scan.including(odd).only(learned.views)
     rows = larger.rows_of(odd.row)
-    is_new = ~np.isin(learned.merged_hashes(larger.hashes(rows)), sample.scan.hashes(sample.rows))
+    hashes = learned.merged_hashes(larger.hashes(rows))
+    is_new = place_of(hashes, sample.scan.hashes(sample.rows)) < 0
     if not is_new.any():
         return odd.take(np.flatnonzero(is_new))
     is_single = near_duplicates(sketch_rows(engine, larger, learned, rows[is_new])) < 0

@@ -188,16 +188,23 @@ def label_new(
         fields |= LEAF_FIELDS
     reference = predictor.reference if "novelty" in names else None
     tree = None if table is None else predictor.tree
-    row_bytes = 4 + sum(4 * int(np.prod(each.row_shape)) for each in fields.values())
+    row_bytes = 12 + 8 * len(predictor.schema.names)
+    row_bytes += sum(4 * int(np.prod(each.row_shape)) for each in fields.values())
     data, places = predictor.match(X, mask)
     schema = predictor.schema.with_batches_of(data)
     passes = open_passes(method, data, places, progress, store, row_bytes, schema)
     with passes as (_, engine, blocks):
-        scan, learned = scan_new(predictor, engine, blocks, schema)
+        # One pass checks and labels the rows, unless new batches must be learned from them first.
+        scan = None
+        learned = predictor.preprocessing
+        if len(schema.batches) > len(predictor.schema.batches):
+            scan, learned = scan_new(predictor, engine, blocks, schema)
         if engine.checkpoints:
-            engine.checkpoints.bind_data(f"{scan.digest} {sorted(names)} {sorted(fields)}")
+            known = scan.digest if scan else blocks.n_rows
+            engine.checkpoints.bind_data(f"{known} {sorted(names)} {sorted(fields)}")
         labeller = Labeller(learned, model or predictor.model, fields, None, reference, tree)
-        found = label_input(engine, blocks, labeller)
+        found = label_input(engine, blocks, replace(labeller, is_first_pass=not scan))
+        scan = scan or found.scan(_CHECKED_ROWS).only(used)
         if fields:
             found.warn_of_empty_rows()
             query_check.warn_if_unlike(engine, scan, blocks.id_of, predictor.reference, learned)

@@ -47,6 +47,10 @@ class Block:
         hashes = row_hashes(self.view_hashes[cells], self.batch[rows])
         return RawRows(views, self.mask[cells], self.batch[rows], hashes)
 
+    def fingerprints(self) -> np.ndarray:
+        """Return (rows, views + 1): the views' hashes and the batch, as a scan needs them."""
+        return np.column_stack([self.view_hashes, self.batch.astype(np.uint64)])
+
 
 @dataclass(frozen=True)
 class InputBlocks:
@@ -92,6 +96,11 @@ class InputBlocks:
         """Return one row's id, for a message, without loading the others."""
         return self.data.per_sample("ids")[np.array([row])][0]
 
+    def from_fingerprints(self, mask: Source, fingerprints: Source) -> "InputBlocks":
+        """Return blocks without values, from what a pass has stored, for a scan to read."""
+        parts = [ArraySource(range(self.n_rows)), mask, fingerprints]
+        return replace(self, source=Combined(_block_without_values, parts))
+
     def with_large_blocks(self, engine: Engine) -> Engine:
         """Return the engine for a pass that holds little more of a block than its raw rows."""
         slots = engine.executor.slots()
@@ -126,6 +135,11 @@ def _checked_block(
     if batch is None:
         batch = np.full(len(rows), -1, np.int32)
     return Block(rows.start, views, mask, hashes, batch, empty_cells)
+
+
+def _block_without_values(rows: range, mask: np.ndarray, fingerprints: np.ndarray) -> Block:
+    batch = fingerprints[:, -1].astype(np.int32)
+    return Block(rows.start, [], mask, fingerprints[:, :-1], batch, np.zeros(mask.shape[1], int))
 
 
 class _AbsentView:

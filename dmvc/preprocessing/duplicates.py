@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from dmvc.data.views import Matrix, to_dense
-from dmvc.preprocessing.hashing import seeded_priority
+from dmvc.preprocessing.hashing import seeded_priority, stable_order
 
 #: Fewer near-duplicates than this cannot detach themselves from the graph.
 SMALLEST_GROUP = 4
@@ -64,7 +64,7 @@ def near_duplicates(sketch: np.ndarray) -> np.ndarray:
     if n < _FEWEST_ROWS:
         return stand_in
     # In this order, which follows the values alone, the first rows are a fair sample.
-    order = np.argsort(seeded_priority(sketch.sum(axis=1), 0), kind="stable")
+    order = stable_order(seeded_priority(sketch.sum(axis=1), 0))
     words = np.ascontiguousarray(sketch[order].T)
     nearest = []
     third = []
@@ -106,10 +106,12 @@ def is_large(n_members: int, n_samples: int) -> bool:
 def _linked_groups(words: np.ndarray, radius: float) -> np.ndarray:
     """Return a group per row, from links between near rows that follow each other when sorted."""
     n = words.shape[1]
+    rows = np.arange(n, dtype=np.uint64)
     links = []
     for word in words:
         for half in (word >> np.uint64(32), word):
-            order = np.argsort(half.astype(np.uint32), kind="stable")
+            # With its row in the lower half, a key needs no slow stable argsort.
+            order = np.sort(half << np.uint64(32) | rows).astype(np.uint32)
             in_order = words.take(order, axis=1)
             near = np.flatnonzero(_distances(in_order[:, 1:], in_order[:, :-1]) <= radius)
             links.append(np.stack([order[near], order[near + 1]]))

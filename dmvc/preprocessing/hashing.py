@@ -53,10 +53,32 @@ def seeded_priority(hashes: np.ndarray, seed: int) -> np.ndarray:
     return _mix(hashes ^ np.random.SeedSequence(seed).generate_state(1, np.uint64))
 
 
+def stable_order(hashes: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """Return the stable order of some hashes or priorities, within their `groups` from 0.
+
+    They seldom tie, and without ties the far quicker unstable sort gives the same.
+    """
+    order = np.argsort(hashes)
+    if not np.diff(hashes[order]).all():
+        order = np.argsort(hashes, kind="stable")
+    if groups is None:
+        return order
+    narrow = groups.astype(np.min_scalar_type(groups.max(initial=0)))  # few bits sort by radix
+    return order[np.argsort(narrow[order], kind="stable")]
+
+
+def first_places(hashes: np.ndarray) -> np.ndarray:
+    """Return the first place of each distinct hash, from the lowest to the highest."""
+    order = stable_order(hashes)
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = np.diff(hashes[order]) != 0
+    return order[is_first]
+
+
 def place_of(hashes: np.ndarray, known: np.ndarray, order: np.ndarray | None = None) -> np.ndarray:
     """Return the first place of each hash among the known ones, or -1. `order` sorts those."""
     if order is None:
-        order = np.argsort(known, kind="stable")
+        order = stable_order(known)
     nearest = order[np.searchsorted(known, hashes, sorter=order) % len(order)]
     return np.where(known[nearest] == hashes, nearest, -1).astype(np.int32)
 

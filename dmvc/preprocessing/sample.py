@@ -29,7 +29,7 @@ from dmvc.preprocessing.categories import (
 from dmvc.preprocessing.columns import varying_columns
 from dmvc.preprocessing.duplicates import is_large, near_duplicates, sign_sketch
 from dmvc.preprocessing.empty_cells import learn_empty_cells
-from dmvc.preprocessing.hashing import place_of, seeded_priority
+from dmvc.preprocessing.hashing import first_places, place_of, seeded_priority, stable_order
 from dmvc.preprocessing.kinds import (
     NARROWEST_EMBEDDING,
     PAIRWISE,
@@ -165,10 +165,7 @@ def rank_rows(
     scan = scan.only(used)
     rows = np.flatnonzero(scan.mask.any(axis=1))
     priority = seeded_priority(scan.hashes(rows), sampling.seed)
-    if sampling.safeguards:
-        ranking = rows[np.unique(priority, return_index=True)[1]]
-    else:
-        ranking = rows[np.argsort(priority, kind="stable")]
+    ranking = rows[first_places(priority) if sampling.safeguards else stable_order(priority)]
     kinds = [sampling.preparations[v] for v in used]
     limits = [sampling.max_features[v] for v in used]
     sampling = replace(sampling, preparations=kinds, max_features=limits)
@@ -179,7 +176,7 @@ def rank_rows(
         early[np.flatnonzero(present[ranking])[:quota]] = True
     ranking = np.concatenate([ranking[early], ranking[~early]])
     if duplicates is not None and len(duplicates):
-        is_kept = ~np.isin(scan.hashes(ranking), duplicates)
+        is_kept = place_of(scan.hashes(ranking), duplicates) < 0
         ranking = ranking[is_kept]
         shape = shape_of(scan.views, sampling, int(is_kept[: shape.n].sum()))
     return ranking, replace(shape, n_input=len(scan.mask))

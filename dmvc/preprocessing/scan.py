@@ -16,7 +16,7 @@ import numpy as np
 from dmvc.data.views import Matrix, View, is_sparse, row_bytes, stack_rows
 from dmvc.errors import DataWarning
 from dmvc.preprocessing.blocks import Block, InputBlocks
-from dmvc.preprocessing.hashing import row_hashes, seeded_priority
+from dmvc.preprocessing.hashing import first_places, row_hashes, seeded_priority, stable_order
 from dmvc.preprocessing.prepared import RawRows
 from dmvc.runtime.engine import Engine, PartialSums
 from dmvc.runtime.sources import ArraySource, Combined, Source, ViewSource
@@ -76,11 +76,12 @@ class ScannedRows:
         """Return the rows of lowest priority up to a limit, and the lowest few of each view."""
         if keep is None:
             return self
-        order = np.lexsort((self.row, self.priority))
+        by_row = np.argsort(self.row)
+        order = by_row[stable_order(self.priority[by_row])]
         order = order[self.mask[order].any(axis=1)]
         counts = self.counts[order]
         if keep.distinct:
-            firsts = np.unique(self.priority[order], return_index=True)[1]
+            firsts = first_places(self.priority[order])
             order = order[firsts]
             counts = np.add.reduceat(counts, firsts, dtype=np.int32)
         kept = (np.arange(len(order)) < keep.k) & (self.priority[order] <= limit)
@@ -201,10 +202,7 @@ def scan_input(engine: Engine, blocks: InputBlocks, keep: BottomK | None = None)
         is_full = keep is not None and np.sum(kept.priority <= limit) >= keep.k
         if is_full:
             break
-    for name, count in zip(blocks.names, sums["empty_cells"], strict=True):
-        if count:
-            message = f"view {name!r} has {count} empty cells, which are estimated or left out"
-            warnings.warn(message, DataWarning, stacklevel=2)
+    warn_of_empty_cells(blocks.names, sums["empty_cells"])
     if keep:
         kept = kept.take(np.argsort(kept.row))
     return InputScan(
@@ -221,6 +219,14 @@ def scan_input(engine: Engine, blocks: InputBlocks, keep: BottomK | None = None)
         repeats=_most_repeated(sums["copies"], sums["copied"]),
         has_empty_cells=bool(sums["empty_cells"].any()),
     )
+
+
+def warn_of_empty_cells(names: list[str], counts: np.ndarray) -> None:
+    """Warn about each view that has any."""
+    for name, count in zip(names, counts, strict=True):
+        if count:
+            message = f"view {name!r} has {count} empty cells, which are estimated or left out"
+            warnings.warn(message, DataWarning, stacklevel=3)
 
 
 def lowest_rows(

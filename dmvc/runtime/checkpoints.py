@@ -62,10 +62,14 @@ class Checkpoints:
     def bind_data(self, digest: str) -> None:
         """Record which data the run is about, or refuse data other than that."""
         if self._record["data"] not in (None, digest):
-            raise InputError(f"cannot resume: the run in {self.url} was started on other data")
+            raise self.other_data()
         self.check_owner()
         self._record["data"] = digest
         self._write_record()
+
+    def other_data(self) -> InputError:
+        """Return the refusal to resume on data that the run was not started on."""
+        return InputError(f"cannot resume: the run in {self.url} was started on other data")
 
     def checkpoint(self, name: str, kind: type[_T], compute: Callable[[], _T]) -> _T:
         """Return a step's stored result, or compute it and commit it in one atomic write."""

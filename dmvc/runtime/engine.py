@@ -99,11 +99,17 @@ class Engine:
         return partial(self.store.read_block, group, name)
 
     def run_committed(
-        self, label: str, task: Task, shared: Any, reads: Mapping[str, Source], writes: ArrayGroup
+        self,
+        label: str,
+        task: Task,
+        shared: Any,
+        reads: Mapping[str, Source],
+        writes: ArrayGroup,
+        on_resume: Callable[[range], None] = lambda _: None,
     ) -> PartialSums:
         """Do what `run` does for all the rows of `writes`, in parts that a resumed run skips.
 
-        `writes` must be a `committed_group`.
+        `writes` must be a `committed_group`. Before any work, `on_resume` gets the skipped rows.
         """
         step = writes.block_rows // writes.parts * _BLOCKS_PER_COMMIT * self.executor.slots()
         n = writes.n_rows
@@ -115,6 +121,8 @@ class Engine:
             # One pass serves all commits, so workers neither wait for one nor get `shared` anew.
             nonlocal running
             if running is None:
+                if start:
+                    on_resume(range(start))
                 tasks = self._tasks(label, task, shared, range(start, n), reads, writes)
                 running = stack.enter_context(closing(tasks))
             added: PartialSums = {}
@@ -129,6 +137,8 @@ class Engine:
                 done = self.checkpoint(f"{writes.name.partition('@')[0]}-{start}", dict, work)
                 total = _joined(total, done["sums"])
                 start = done["stop"]
+        if running is None:
+            on_resume(range(n))
         return total
 
     def committed_group(

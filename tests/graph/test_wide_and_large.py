@@ -48,6 +48,24 @@ def test_rows_that_fill_their_columns_are_not_projected():
     assert learn_projection(random.normal(size=(2500, 200)) * np.geomspace(1, 0.3, 200)) is None
 
 
+@pytest.mark.parametrize(("n_dimensions", "width"), [(5, 48), (40, 80), (64, 96)])
+def test_the_axes_end_where_the_rest_is_noise(n_dimensions, width):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, n_dimensions)) @ random.normal(size=(n_dimensions, 320))
+    assert learn_projection(X + 4 * random.normal(size=X.shape)).axes.shape[1] == width
+
+
+def test_the_axes_end_where_they_find_the_neighbours_of_all_columns():
+    X = np.random.default_rng(0).normal(size=(3000, 400)) / np.arange(1, 401) ** 0.75
+    assert learn_projection(X).axes.shape[1] == 128
+
+
+def test_many_weak_clusters_are_not_taken_for_noise():
+    # Their spectrum is nearly flat, and 48 axes would put most samples in the wrong cluster.
+    views, _ = blobs((4,) * 1000, (768,), apart=0.5)
+    assert learn_projection(views[0]) is None
+
+
 def test_a_model_of_wide_embeddings_holds_short_rows(wide, tmp_path):
     model, y = wide
     assert acc(y, model.labels_) > 0.99
@@ -101,6 +119,31 @@ def test_only_doubtful_samples_are_searched_and_the_labels_are_the_votes(monkeyp
     voted, margin = model.predict(new, return_confidence=True)
     assert np.mean(labels == voted) > 0.99
     assert np.abs(confidence - margin).mean() < 0.06
+
+
+def test_a_small_cluster_does_not_win_the_fringe_of_a_large_one(monkeypatch):
+    monkeypatch.setattr("dmvc.methods.graph.results.reference_rows", lambda *_: 600)
+    views, y = blobs((20_000, 20_000, 200), (24,), apart=0.75)
+    model = dmvc.GraphClustering(3).fit([views[0][:15_000]])
+    small = np.bincount(model.labels_[y[:15_000] == 2]).argmax()
+    is_small = y[15_000:] == 2
+
+    def false_and_missed():
+        found = model.predict([views[0][15_000:]]) == small
+        return np.sum(found & ~is_small), np.sum(~found & is_small)
+
+    n_false, n_missed = false_and_missed()
+    object.__setattr__(model.predictor.model, "_vote_weights", np.ones(3))
+    assert n_false + n_missed < 0.5 * sum(false_and_missed())
+    assert n_missed < is_small.sum() / 3
+
+
+def test_fitted_samples_are_placed_in_the_tree_without_a_search(monkeypatch):
+    monkeypatch.setattr("dmvc.partition.coarsening.MOST_WHOLE_ROWS", 1000)
+    views, _ = blobs((700,) * 4, (12, 12), apart=0.7)
+    model = dmvc.GraphClustering(4, search="index").fit(views)
+    monkeypatch.delattr(IndexedSamples, "find_new")
+    assert_array_equal(model.predict(views, level=-1), model.levels_[:, -1])
 
 
 def with_rare_groups():

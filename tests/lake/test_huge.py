@@ -11,6 +11,8 @@ from scipy import sparse
 import dmvc
 from dmvc.data.dataset import LazyColumn
 from dmvc.methods.labelling import Labelled
+from dmvc.methods.predicting import label_new
+from dmvc.preprocessing import blocks
 from dmvc.runtime.stores import remove_tree
 from dmvc.trials.masks import random_mask
 from dmvc.trials.metrics import score
@@ -117,6 +119,44 @@ def test_workers_label_and_a_resumed_run_goes_on(be_huge, two_workers, monkeypat
     assert_array_equal(model.fit(data, progress=dying).labels_, expected)
     assert totals[1] < totals[0]
     assert_array_equal(model.predict(data), expected)
+
+
+def test_predict_reads_each_row_once(monkeypatch):
+    new = blobs(n=1500, k=4)
+    model = dmvc.TCGL(4, max_iter=0).fit(new.take(np.arange(0, 1500, 5)))
+    read = []
+    read_views = blocks._read_views
+    monkeypatch.setattr(
+        blocks, "_read_views", lambda *a: read.extend(range(*a[1:])) or read_views(*a)
+    )
+    new.views[0][5, 1] = np.nan
+    with pytest.warns(dmvc.DataWarning, match="'view0' has 1 empty cells"):
+        model.predict(new)
+    assert sorted(read) == list(range(1500))
+
+
+@pytest.mark.parametrize("dies_in", ["labelling", "comparing with the fit"])
+def test_a_resumed_prediction_refuses_rows_that_have_changed(monkeypatch, dies_in):
+    monkeypatch.setattr("dmvc.runtime.engine._BLOCKS_PER_COMMIT", 1)
+    monkeypatch.setattr("dmvc.preprocessing.blocks._MOST_BLOCK_ROWS", 256)
+    monkeypatch.setattr("dmvc.runtime.planning._BLOCK_BYTES", 2**16)
+    new = blobs(n=1500, k=4)
+    model = dmvc.TCGL(4, max_iter=0, n_threads=1).fit(new.take(np.arange(0, 1500, 5)))
+
+    def predict(data, progress=None):
+        with label_new(model, data, None, ["labels"], progress, "store") as found:
+            return found.collect("labels")
+
+    def dying(stage, done, total):
+        if stage == dies_in and done == total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        predict(new, dying)
+    for other in (new.take(np.r_[1, 0, 2:1500]), new.take(np.arange(1499))):
+        with pytest.raises(dmvc.InputError, match="started on other data"):
+            predict(other)
+    assert_array_equal(predict(new), model.predict(new))
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from scipy import sparse
 import dmvc
 from dmvc.graph.anchors import mutual_similarities
 from dmvc.graph.quantisers import Coder
+from dmvc.graph.worth_completing import are_tied
 from dmvc.trials.masks import random_mask
 from tests.tcgl.planted import acc, blobs
 
@@ -128,6 +129,29 @@ def test_texts_are_completed_only_if_many_pairs_share_no_view(rate, is_completed
     model = dmvc.GraphClustering(3, preprocess="tfidf")
     model.fit(views, mask=random_mask(240, 2, rate, 0))
     assert model.choices_["completed"] == is_completed
+
+
+@pytest.mark.parametrize(
+    ("patterns", "expected"),
+    [
+        ({"11": 100, "10": 450, "01": 450}, True),
+        ({"11": 70, "10": 100, "01": 100}, False),
+        ({"11": 100, "10": 1500, "01": 1500}, False),
+        ({"110": 100, "011": 100}, True),
+        ({"1100": 200, "0011": 200, "0110": 5}, False),
+    ],
+)
+def test_views_are_tied_by_a_chain_of_large_overlaps(patterns, expected):
+    rows = np.array([[bit == "1" for bit in pattern] for pattern in patterns])
+    assert are_tied(rows.repeat(1000 * np.array(list(patterns.values())), axis=0)) == expected
+
+
+def test_views_that_are_tied_are_not_completed(monkeypatch):
+    views, _ = blobs((300,) * 4, (12, 12), rate=0.3)
+    model = dmvc.GraphClustering(4, search="index")
+    assert model.fit(views).choices_["completed"]
+    monkeypatch.setattr("dmvc.graph.worth_completing._TYING_ROWS", 400)
+    assert not model.fit(views).choices_["completed"]
 
 
 def test_a_rare_group_is_not_completed_from_other_clusters():

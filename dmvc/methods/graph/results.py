@@ -18,7 +18,7 @@ from dmvc.methods.graph.prototypes import Prototypes
 from dmvc.methods.graph.settings import reference_rows
 from dmvc.partition.assignment import Labelling, Links, vote
 from dmvc.partition.tree import ClusterTree
-from dmvc.preprocessing.hashing import seeded_priority
+from dmvc.preprocessing.hashing import seeded_priority, stable_order
 from dmvc.runtime.engine import Engine, PartialSums
 from dmvc.runtime.exchange import Shuffled, relayed
 from dmvc.runtime.sources import ArraySource, Combined, Source
@@ -149,7 +149,7 @@ def finish(
         positions = positions[order]
         F = F[order]
         indexed = IndexedSamples(index, parts["codes"][order], hashes[positions])
-    order = np.argsort(hashes, kind="stable")
+    order = stable_order(hashes)
     fitted = FittedLabels(
         hashes[order], found.labels[order], parts["confidence"][order], inputs[order]
     )
@@ -165,7 +165,7 @@ def stratified_sample(labels: np.ndarray, priority: np.ndarray, count: int) -> n
     """Choose about `count` samples: the same share of each cluster, but enough of a small one."""
     sizes = np.bincount(labels)
     quota = np.maximum(sizes * (count / len(labels)), min(count / len(sizes), _KEPT_OF_EACH))
-    order = np.lexsort((priority, labels))
+    order = stable_order(priority, labels)
     kept = np.zeros(len(labels), bool)
     kept[order] = np.arange(len(labels)) < np.repeat(np.cumsum(sizes) - sizes + quota, sizes)
     return kept | (count == len(labels))
