@@ -280,7 +280,10 @@ def _reference(sample: FitSample, solution: Solution) -> Reference:
             reads = {name: each.cut(start, stop)() for name, each in stored.reads.items()}
             labels.append(stored.label(**reads).labels)
         index = sample.subsample[: sample.shape.sample_rows]
-        members = read_prepared(sample, sample.rows[index])
+        if (sample.anchor_index[index] >= 0).all():
+            members = sample.anchors.as_samples(sample.anchor_index[index], sample.preprocessing)
+        else:
+            members = read_prepared(sample, sample.rows[index])
         return Reference.of(members, np.concatenate(labels)[index])
     index = member_rows(sample.anchors.present.T > 0)
     members = sample.anchors.as_samples(index, sample.preprocessing)

@@ -7,11 +7,10 @@ a cut are separated.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.csgraph import connected_components
+from scipy import sparse
 
 from dmvc.data.views import unit_rows
 from dmvc.partition.communities import contract, leiden, move_nodes
@@ -25,8 +24,9 @@ from dmvc.partition.dendrogram import (
     find_pieces,
     smallest_volume,
 )
-from dmvc.partition.k_means import best_means, finer_means
-from dmvc.partition.spectral import eigenvector_weights, sparse_product
+from dmvc.partition.k_means import best_means, extended, finer_means
+from dmvc.partition.smoothing import smoothed_eigenpairs
+from dmvc.partition.spectral import eigenvector_weights
 from dmvc.preprocessing.sizing import USUAL_CLUSTERS
 
 #: Past this many clusters, eigenvectors would take longer than all the rest, and gain little.
@@ -34,7 +34,8 @@ MOST_SPECTRAL_CLUSTERS = 300
 
 #: Eigenvectors are first found among functions that are constant on at least this many pieces.
 _FEWEST_BASIS_PIECES = 768
-_SMOOTHING_STEPS = 6
+#: Those that follow the clusters' own have little weight from here on.
+_SPARE_VECTORS = 24
 _LLOYD_STEPS = 30
 #: Among few nodes k-means has many poor optima, and more starts cost little.
 _FEW_NODES = 2000
@@ -42,6 +43,7 @@ _RESTARTS = 8
 #: Clusters of uneven sizes are merged from this many times as many even ones.
 _SURPLUS = 1.75
 _TRIAL_LLOYD_STEPS = 4
+_TRIAL_NODES_PER_CLUSTER = 12
 #: Past this many clusters, a trial starts from the last one, which takes a quarter of the time.
 _FRESH_UP_TO = 40
 _WARM_LLOYD_STEPS = 2
@@ -55,8 +57,10 @@ _MOSTLY = 0.7
 #: The samples that one is linked to, and the factor by which a score must fall to have peaked.
 _NEIGHBOURHOOD = 15
 _DIP = 1.2
-#: Candidates reach this many times the number that the dendrogram's own score prefers.
-_REACH = 4
+#: Candidates reach this many times the number that the dendrogram's own score prefers. The best
+#: has hardly ever been past the second.
+_REACH = 2
+_PEAK_REACH = 1.6
 #: Where no separation is measured, a clear jump in the linkage decides between close scores.
 _JUMP_POWER = 0.02
 #: What Gaussian noise in four or more dimensions stays under. Its separation when it is cut in
@@ -166,7 +170,7 @@ class _Cuts:
         voted = move_nodes(self.W, start, 1 if self.is_even else 0)
         if not self.is_even or not 1 < count <= min(MOST_SPECTRAL_CLUSTERS, len(start) // 2):
             return voted
-        values, vectors = self.eigenpairs(2 * count + 2)
+        values, vectors = self.eigenpairs(2 * count + 2, least=count + _SPARE_VECTORS)
         weights = eigenvector_weights(values, count).astype(np.float32)
         F = unit_rows(vectors[:, : len(weights)] * weights)
         n_restarts = _RESTARTS if len(F) <= _FEW_NODES else 0
@@ -194,7 +198,7 @@ class _Cuts:
         else:
             rows = trials = self._separations(tried)
         if not counts:
-            rows = _without_rising_tail(rows, self.W.sum())
+            rows = _without_rising_tail(rows, self.W.sum(), int(measures.score.argmax()) + 1)
         best = max(rows, key=lambda row: row["score"])
         rows = [row | {"score": row["score"] / (best["score"] or 1)} for row in rows]
         if counts:
@@ -202,54 +206,31 @@ class _Cuts:
         count = best["n_clusters"] if _has_structure(trials, n_pieces, self.W.sum()) else 1
         return min(self._with_rare_groups(count), most), rows
 
-    def eigenpairs(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return about the leading eigenvalues of D^-1/2 W D^-1/2, and vectors (n, count)."""
-        if self._spectrum is None or len(self._spectrum[0]) < count:
-            self._spectrum = self._smoothed_eigenpairs(count)
+    def eigenpairs(self, count: int, least: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `smoothed_eigenpairs`, or as few as `least` if those are known already."""
+        if self._spectrum is None or len(self._spectrum[0]) < least:
+            n_groups = max(_FEWEST_BASIS_PIECES, 2 * count)
+            groups = np.arange(len(self.pieces))
+            if len(groups) > n_groups:
+                groups = self.dendrogram.cut(n_groups)[self.pieces]
+            self._spectrum = smoothed_eigenpairs(self.W, groups, count, self.smallest)
         values, vectors = self._spectrum
         return values[:count], vectors[:, :count]
 
-    def _smoothed_eigenpairs(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Smooth the eigenvectors of the graph between pieces by products with W, and rotate."""
-        # Raising the degrees keeps small loose groups from taking the leading eigenvectors.
-        degrees = self.degrees + self.degrees.mean() / 10
-        # A detached scrap has the eigenvalue 1 however small it is, so its degrees are raised far.
-        component = connected_components(self.W, directed=False)[1]
-        degrees[np.bincount(component, self.degrees)[component] < self.smallest] *= 100
-        n_groups = max(_FEWEST_BASIS_PIECES, 2 * count)
-        groups = np.arange(len(degrees))
-        if len(groups) > n_groups:
-            groups = self.dendrogram.cut(n_groups)[self.pieces]
-        root = np.bincount(groups, degrees) ** -0.5
-        between = root[:, None] * contract(self.W, groups).toarray() * root
-        coarse = linalg.eigh(between, driver="evd")[1][:, ::-1][:, :count]
-        X = (coarse * root[:, None]).astype(np.float32)[groups]
-        X *= np.sqrt(degrees)[:, None]
-        W = self.W
-        scaling = degrees**-0.5
-        weights = W.data * np.repeat(scaling, np.diff(W.indptr)) * scaling[W.indices]
-        normalised = sparse.csr_array((weights.astype(np.float32), W.indices, W.indptr), W.shape)
-        multiply = partial(sparse_product, normalised, order=np.argsort(groups))
-        for _ in range(_SMOOTHING_STEPS):
-            X += 2 * multiply(X)
-        X /= np.maximum(np.linalg.norm(X, axis=0), 1e-20)
-        gram = (X.T @ X).astype(np.float64)
-        gram += 1e-5 * np.eye(len(gram))
-        values, rotation = linalg.eigh((X.T @ multiply(X)).astype(np.float64), gram)
-        return values[::-1], X @ rotation[:, ::-1].astype(np.float32)
-
     def _separations(self, counts: list[int]) -> list[dict]:
-        values, vectors = self.eigenpairs(counts[-1] + 1)
+        values, vectors = self.eigenpairs(counts[-1] + 1, least=counts[-1] + 1)
         gaps = np.append(-np.diff(values), 0)
         rows = []
         labels = None
         for k in counts:
             F = unit_rows(vectors[:, :k].copy())
+            step = max(len(F) // max(_FEW_NODES, _TRIAL_NODES_PER_CLUSTER * k), 1)
+            some = (F[::step].copy(), self.degrees[::step])
             if labels is None or k <= _FRESH_UP_TO:
-                means = best_means(F, self.degrees, self.plain(k), _TRIAL_LLOYD_STEPS)
+                means = best_means(*some, self.plain(k)[::step], _TRIAL_LLOYD_STEPS)
             else:
-                means = finer_means(F, self.degrees, labels, _WARM_LLOYD_STEPS)
-            labels, _, separation = means
+                means = finer_means(*some, labels[::step], _WARM_LLOYD_STEPS)
+            labels, _, separation = extended(means, F, self.degrees, step)
             found = Measures.of(self.W, labels if self.is_even else self.plain(k))
             score = found.score * separation**AGREEMENT_POWER
             rows.append(_evidence(k, score, found.modularity, separation, float(gaps[k - 1])))
@@ -294,15 +275,16 @@ def _candidates(dendrogram: Dendrogram) -> list[int]:
     return chosen
 
 
-def _without_rising_tail(rows: list[dict], n_samples: float) -> list[dict]:
-    """Leave out the finest cuts, if their score rises to the end and their clusters are tiny.
+def _without_rising_tail(rows: list[dict], n_samples: float, favourite: int) -> list[dict]:
+    """Leave out the finest cuts, if their score rises to the end and they are too fine.
 
     Groups of about one neighbourhood are well separated in any graph. In a network of citations
-    they would win over the fields. Real small clusters give the score a peak instead.
+    they would win over the fields. Real small clusters give the score a peak instead, not far past
+    the `favourite` of the dendrogram's own score.
     """
     scores = np.array([row["score"] for row in rows])
-    is_tiny = n_samples < _NEIGHBOURHOOD * rows[-1]["n_clusters"]
-    if len(rows) <= _EVERY_UP_TO or not is_tiny or scores.argmax() < len(rows) - 1:
+    is_too_fine = rows[-1]["n_clusters"] > min(n_samples / _NEIGHBOURHOOD, _PEAK_REACH * favourite)
+    if len(rows) <= _EVERY_UP_TO or not is_too_fine or scores.argmax() < len(rows) - 1:
         return rows
     lowest = _EVERY_UP_TO + int(scores[_EVERY_UP_TO:].argmin())
     # Unless the score fell before it rose, nothing speaks for fewer clusters.

@@ -10,6 +10,8 @@ from dmvc.partition.communities import renumbered
 from dmvc.partition.spectral import pivot_rows
 
 _ROWS_PER_CLUSTER = 2
+#: The steps end once one moves under this share of the rows.
+_SETTLED = 0.001
 _TILE_CELLS = 2**16
 _FARTHEST = np.float32(1e30).view(np.int32)
 
@@ -51,13 +53,28 @@ def finer_means(F: np.ndarray, weights: np.ndarray, coarser: np.ndarray, steps: 
     return _lloyd(F, weights, _nearest(F, pool[pivot_rows(pool)])[0], steps)
 
 
+def extended(means: Means, F: np.ndarray, weights: np.ndarray, step: int) -> Means:
+    """Return the k-means of every `step`-th row for all rows."""
+    if step == 1:
+        return means
+    centres = _centres(F[::step].copy(), weights[::step], means.labels)
+    return _measured(*_nearest(F, centres), weights)
+
+
 def _lloyd(F: np.ndarray, weights: np.ndarray, labels: np.ndarray, steps: int) -> Means:
     """Move each row to the nearest mean, up to `steps` times."""
     for _ in range(steps):
         before = labels
-        labels, (nearest, second) = _nearest(F, _centres(F, weights, labels))
-        if np.array_equal(labels, before):
+        centres = _centres(F, weights, labels)
+        found = _nearest(F, centres)
+        labels = found[0]
+        if np.mean(labels != before) < _SETTLED:
             break
+    return _measured(*found, weights)
+
+
+def _measured(labels: np.ndarray, squares: np.ndarray, weights: np.ndarray) -> Means:
+    nearest, second = squares
     ratios = np.sqrt(nearest / second.clip(1e-12))
     spread, separation = np.average([nearest, 1 - ratios], axis=1, weights=weights).tolist()
     return Means(renumbered(labels), spread, separation)

@@ -55,6 +55,7 @@ from dmvc.runtime.sources import ViewSource
 
 #: More rows than this hardly change the leading components.
 _MOST_REDUCED_ROWS = 30_000
+_FEW_COPIES = 0.02
 
 
 class PreparedSample(NamedTuple):
@@ -191,9 +192,14 @@ def prepare_sample(engine: Engine, scan: InputScan, sampling: Sampling) -> Prepa
         if len(duplicates):
             used = drawn.used
             ignored = drawn.messages
+            # A few copies can change the kind or the scales of features, but no embedding's axes.
+            is_settled = len(duplicates) <= _FEW_COPIES * drawn.shape.n and all(
+                each.kind == "embedding" for each in learned.preparations
+            )
             del drawn
             drawn = _draw(engine, scan, sampling, used, ignored, duplicates)
-            learned, messages = _learn(engine, scan, sampling, _without(drawn, stand_ins))
+            if not is_settled or drawn.used != used:
+                learned, messages = _learn(engine, scan, sampling, _without(drawn, stand_ins))
             learned = replace(learned, duplicates=duplicates, stand_ins=stand_ins)
             size = 1 + np.unique(stand_ins, return_counts=True)[1].max()
             if is_large(size, drawn.shape.n):
