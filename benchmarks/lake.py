@@ -268,7 +268,7 @@ def wide(scratch, asked):
         meets("the largest process's GB", both.peak_bytes / 1e9, most=1.25),
         *(
             meets(
-                "CPU time over the earlier version's", both.cpu_seconds / run.cpu_seconds, most=0.35
+                "CPU time over the earlier version's", both.cpu_seconds / run.cpu_seconds, most=0.3
             )
             for run in earlier
         ),

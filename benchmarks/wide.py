@@ -1,9 +1,10 @@
-"""Wide embeddings: python benchmarks/wide.py [fit] [real] [predict] [rare].
+"""Wide embeddings: python benchmarks/wide.py [fit] [real] [text] [predict] [rare].
 
-Times are CPU seconds on one thread, after a warm-up. `fit` and `real` need evoc, and `rare` 10 GB
-in the temporary folder.
+Times are CPU seconds on one thread, after a warm-up. The first three parts need evoc, and `rare`
+10 GB in the temporary folder. `text` needs the file that wordnet.py writes, which WORDNET names.
 """
 
+import os
 import sys
 import tempfile
 import warnings
@@ -25,6 +26,7 @@ from common import (
     topics,
 )
 from pyarrow import parquet
+from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_mutual_info_score as ami
 from threadpoolctl import threadpool_limits
 
@@ -82,6 +84,32 @@ def real():
     ]
 
 
+def text():
+    """All senses of WordNet: their definitions alone, and with their words and examples."""
+    warm_up()
+    with np.load(os.environ.get("WORDNET", "wordnet.npz")) as file:
+        whole = dmvc.Dataset([file[f"X{v}"] for v in range(3)], labels=file["y"])
+    data, order = shuffled(whole, 0, 0)
+    classes = whole.labels[order]
+    c = len(set(classes))
+    inputs = {"definitions": dmvc.Dataset(data.views[:1]), "three views": data}
+    results = {name: beside_evoc(each, classes, [0]) for name, each in inputs.items()}
+    show(results)
+    rows = []
+    for name, each in inputs.items():
+        model = dmvc.GraphClustering(n_threads=1).fit(each)
+        best = max(ami(classes, level) for level in model.levels_.T)
+        given = dmvc.GraphClustering(c, n_threads=1).fit_predict(each)
+        k_means = KMeans(c, random_state=0).fit_predict(side_by_side(each))
+        scores = best, ami(classes, given), ami(classes, k_means)
+        rows.append([name, model.n_clusters_, *np.round(scores, 3)])
+    print_table(["", "clusters by auto", "AMI of its best level", "k given", "k-means"], rows)
+    return [
+        meets(f"{name}, time over EVoC's", own[0] / peer[0], most=1.5)
+        for name, (own, peer) in results.items()
+    ]
+
+
 def predict():
     """Label 100,000 new rows, beside their product with 200 centroids."""
     n = 100_000
@@ -118,13 +146,13 @@ def rare():
         labels = parquet.read_table(out / "labels.parquet")["cluster"].to_numpy()
     f1 = best_f1(classes, labels)
     print(f"{used.cpu_seconds:.0f} CPU seconds, {labels.max() + 1} clusters, F1: {f1.round(2)}")
-    return [meets("the lowest F1", f1.min(), least=0.85)]
+    return [meets("the lowest F1", f1.min(), least=0.9)]
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     numba.set_num_threads(1)
-    parts = {part.__name__: part for part in (fit, real, predict, rare)}
+    parts = {part.__name__: part for part in (fit, real, text, predict, rare)}
     with threadpool_limits(1):
         verdicts = [met for name in sys.argv[1:] or parts for met in parts[name]()]
     sys.exit(not all(verdicts))

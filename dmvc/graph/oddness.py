@@ -5,7 +5,7 @@ With nearest_v its cosine with a near exemplar, over the views v that it has,
     oddness = sum_v w_v (median_v - nearest_v) / spread_v / sqrt(sum_v w_v^2).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _TILE_ROWS = 256
 
 
 def nearest_cosines(
-    compare: list[Callable[[Matrix], np.ndarray]], samples: PreparedViews, rank: int = 1
+    compare: Sequence[Callable[[Matrix], np.ndarray]], samples: PreparedViews, rank: int = 1
 ) -> np.ndarray:
     """Return rows x views: the highest cosine with an exemplar, or that of a later rank, or -1.
 

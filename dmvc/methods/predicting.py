@@ -1,7 +1,7 @@
 """What a fit leaves for new samples, and the passes over those."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -203,7 +203,8 @@ def label_new(
             known = scan.digest if scan else blocks.n_rows
             engine.checkpoints.bind_data(f"{known} {sorted(names)} {sorted(fields)}")
         labeller = Labeller(learned, model or predictor.model, fields, None, reference, tree)
-        found = label_input(engine, blocks, replace(labeller, is_first_pass=not scan))
+        with engine.checkpoints.checking_input() if engine.checkpoints else nullcontext():
+            found = label_input(engine, blocks, replace(labeller, is_first_pass=not scan))
         scan = scan or found.scan(_CHECKED_ROWS).only(used)
         if fields:
             found.warn_of_empty_rows()

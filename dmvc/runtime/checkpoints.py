@@ -114,6 +114,16 @@ class Checkpoints:
         elif not any(name.endswith(".npz") for name in self._names()):
             self.remove()
 
+    @contextmanager
+    def checking_input(self) -> Iterator[None]:
+        """Delete the state of a first attempt whose input is refused, which no resuming cures."""
+        try:
+            yield
+        except InputError:
+            if self._record["run"] == self.owner:
+                self.remove()
+            raise
+
     def remove(self) -> None:
         """Delete this run's state, and nothing else in the store."""
         self.check_owner()

@@ -159,6 +159,19 @@ def test_a_resumed_prediction_refuses_rows_that_have_changed(monkeypatch, dies_i
     assert_array_equal(predict(new), model.predict(new))
 
 
+def test_a_prediction_that_meets_a_bad_value_leaves_no_state(monkeypatch):
+    monkeypatch.setattr("dmvc.runtime.engine._BLOCKS_PER_COMMIT", 1)
+    new = blobs(n=1500, k=4)
+    model = dmvc.TCGL(4, max_iter=0, n_threads=1).fit(new.take(np.arange(0, 1500, 5)))
+    new.views[1][1400, 2] = np.inf
+    with (
+        pytest.raises(dmvc.InputError, match="infinite value at row 1400, column 2"),
+        label_new(model, new, None, ["labels"], None, "store"),
+    ):
+        pass
+    assert not list(Path().glob("store/*"))
+
+
 @pytest.mark.slow
 def test_the_commands_load_no_array_of_all_samples(be_huge, command, monkeypatch):
     def refuse(*_):
