@@ -208,5 +208,6 @@ def test_a_whole_rare_group_of_a_coarsened_graph_joins_no_loose_piece():
 @pytest.mark.parametrize(("scores", "n_kept"), [([9, 5, 6, 10], 22), ([6, 7, 8, 10], 24)])
 def test_tiny_clusters_win_only_if_no_coarser_cut_had_a_peak(scores, n_kept):
     rows = [{"n_clusters": k + 2, "score": s} for k, s in enumerate([1] * 20 + scores)]
-    assert len(_without_rising_tail(rows, n_samples=200)) == n_kept
-    assert _without_rising_tail(rows, n_samples=2000) == rows
+    assert len(_without_rising_tail(rows, n_samples=200, favourite=100)) == n_kept
+    assert len(_without_rising_tail(rows, n_samples=10**4, favourite=10)) == n_kept
+    assert _without_rising_tail(rows, n_samples=2000, favourite=100) == rows

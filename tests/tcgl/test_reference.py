@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dmvc
-from dmvc.graph.completion import Completion
 from dmvc.methods.tcgl import iteration, solver
 from dmvc.runtime import resources
 from tests.tcgl import reference
@@ -41,7 +40,7 @@ def test_blocks_match_the_dense_reference(form, where, block_rows, tmp_path, mon
     monkeypatch.setattr(iteration, "TILE_CELLS", 4000)
     monkeypatch.setattr(solver, "_MOST_PENALTY", MOST_PENALTY)
     completes = where != "zarr"
-    monkeypatch.setattr(Completion, "pays", lambda *_: completes)
+    monkeypatch.setattr("dmvc.graph.search.pays", lambda *_: completes)
     views, _ = blobs((40, 32, 25), apart=1.0, rate=0.25)
     executor = request.getfixturevalue("dask_address") if where == "dask" else "local"
     store = None if where == "memory" else tmp_path
