@@ -35,6 +35,11 @@ def row_lengths(rows: Matrix) -> np.ndarray:
     return np.sqrt(np.vecdot(rows, rows) if isinstance(rows, np.ndarray) else (rows**2).sum(axis=1))
 
 
+def are_nearly_parallel(rows: np.ndarray) -> bool:
+    """Tell whether dense rows have a mean cosine over 0.98, so that rounding would blur them."""
+    return bool(np.linalg.norm(rows.sum(axis=0)) > 0.99 * row_lengths(rows).sum())
+
+
 def unit_rows(rows: Matrix) -> Matrix:
     """Scale rows to length 1, in place. Zero rows stay zero."""
     dense = isinstance(rows, np.ndarray)

@@ -9,7 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from dmvc.compiled import kernel
-from dmvc.data.views import Matrix, csr_parts, row_lengths, to_dense, transposed
+from dmvc.data.views import (
+    Matrix,
+    are_nearly_parallel,
+    csr_parts,
+    row_lengths,
+    to_dense,
+    transposed,
+)
 from dmvc.errors import InputError
 from dmvc.graph.neighbours import TILE_ROWS
 from dmvc.preprocessing.hashing import place_of
@@ -47,7 +54,7 @@ def cosines(rows: Matrix, anchors_t: Matrix) -> np.ndarray:
 
 def cosines_with(anchors_t: Matrix) -> Callable[[Matrix], np.ndarray]:
     """Return the quickest function that gives rows' `cosines` with these, the same in any block."""
-    if sparse.issparse(anchors_t) or anchors_t.shape[0] < _WIDE:
+    if sparse.issparse(anchors_t) or anchors_t.shape[0] < _WIDE or are_nearly_parallel(anchors_t.T):
         return partial(cosines, anchors_t=anchors_t)
     return partial(_rounded_cosines, _whole(anchors_t))
 

@@ -215,7 +215,10 @@ def _keep_nearest(
     best: np.ndarray,
     where: np.ndarray,
 ) -> None:
-    """Merge a leaf's members into the lists of some rows, given their codes' products K."""
+    """Merge a leaf's members into the lists of some rows, given their codes' products K.
+
+    `asking` has all rows' statistics, view weights and own positions, and the fusion.
+    """
     statistics, all_weights, own, fusion = asking
     n_views, n_rows, m = K.shape
     present = np.empty((n_views, m), np.float32)

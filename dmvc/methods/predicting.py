@@ -195,17 +195,19 @@ def label_new(
     passes = open_passes(method, data, places, progress, store, row_bytes, schema)
     with passes as (_, engine, blocks):
         # One pass checks and labels the rows, unless new batches must be learned from them first.
-        scan = None
+        is_one_pass = len(schema.batches) == len(predictor.schema.batches)
         learned = predictor.preprocessing
-        if len(schema.batches) > len(predictor.schema.batches):
+        identity = f"{blocks.n_rows} rows"
+        if not is_one_pass:
             scan, learned = scan_new(predictor, engine, blocks, schema)
+            identity = scan.digest
         if engine.checkpoints:
-            known = scan.digest if scan else blocks.n_rows
-            engine.checkpoints.bind_data(f"{known} {sorted(names)} {sorted(fields)}")
+            engine.checkpoints.bind_data(f"{identity} {sorted(names)} {sorted(fields)}")
         labeller = Labeller(learned, model or predictor.model, fields, None, reference, tree)
         with engine.checkpoints.checking_input() if engine.checkpoints else nullcontext():
-            found = label_input(engine, blocks, replace(labeller, is_first_pass=not scan))
-        scan = scan or found.scan(_CHECKED_ROWS).only(used)
+            found = label_input(engine, blocks, replace(labeller, is_first_pass=is_one_pass))
+        if is_one_pass:
+            scan = found.scan(_CHECKED_ROWS).only(used)
         if fields:
             found.warn_of_empty_rows()
             query_check.warn_if_unlike(engine, scan, blocks.id_of, predictor.reference, learned)

@@ -19,7 +19,7 @@ def smoothed_eigenpairs(
     there are no more than those. A few products with W then smooth them, and they are rotated.
     A detached part with a volume under `smallest` gets none.
     """
-    volumes = W.sum(axis=1).clip(1e-12)
+    volumes = W.sum(axis=1)
     # Raising the degrees keeps small loose groups from taking the leading eigenvectors.
     degrees = volumes + volumes.mean() / 10
     # A detached scrap has the eigenvalue 1 however small it is, so its degrees are raised far.

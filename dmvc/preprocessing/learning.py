@@ -8,6 +8,7 @@ import numpy as np
 from dmvc.data.views import (
     Matrix,
     View,
+    are_nearly_parallel,
     from_pieces,
     is_sparse,
 )
@@ -178,9 +179,9 @@ def _as_embedding(
 ) -> Preparation:
     """Leave unit vectors as they are, but for their batches' offsets, and centre all others.
 
-    Wide ones are projected first.
+    Wide ones are projected first. Nearly parallel ones are centred too.
     """
-    is_unit = learned.kind == "embedding" and are_unit(values)
+    is_unit = learned.kind == "embedding" and are_unit(values) and not are_nearly_parallel(values)
     projection = learn_projection(values) if learned.kind == "embedding" else None
     if projection:
         learned = replace(learned, projection=projection)

@@ -6,7 +6,6 @@ but for a few in which a rare group that the sample lacked still differs from th
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from scipy.special import ndtri
@@ -80,16 +79,18 @@ def _least_width(X: np.ndarray, axes: np.ndarray, widths: list[int]) -> int | No
     rest = _products(X)
     squares = np.ones(len(X), np.float32)
     truly_nearest = rest.argmax(axis=1)
-    # The expected highest of so many standard normal values.
-    by_chance = ndtri(0.5264 ** (1 / rest.shape[1]))
-    for before, width in pairwise([_SPARE_AXES, *widths]):
-        taken = coordinates[:, before - _SPARE_AXES : width - _SPARE_AXES]
+    # Blom's estimate of the highest of so many standard normal values.
+    by_chance = ndtri((rest.shape[1] - 0.375) / (rest.shape[1] + 0.25))
+    n_taken = 0
+    for width in widths:
+        taken = coordinates[:, n_taken : width - _SPARE_AXES]
+        n_taken = width - _SPARE_AXES
         rest -= _products(taken)
         squares -= np.vecdot(taken, taken)
         scales = squares.clip(1e-6) ** -0.5
         highest = (rest * scales[_TESTED_ROWS:]).max(axis=1) * scales[:_TESTED_ROWS]
         # The cosines of noise in m directions have the deviation 1 / sqrt(m).
-        if highest.mean() <= _NOISE * by_chance / (X.shape[1] - width + _SPARE_AXES) ** 0.5:
+        if highest.mean() <= _NOISE * by_chance / (X.shape[1] - n_taken) ** 0.5:
             return width
         if width >= _AMPLE_WIDTH:
             cosine = _products(unit_rows(coordinates[:, :width].copy()))

@@ -66,6 +66,23 @@ def test_many_weak_clusters_are_not_taken_for_noise():
     assert learn_projection(views[0]) is None
 
 
+@pytest.mark.parametrize(
+    ("n", "search", "kind"),
+    [(2100, "exact", "embedding"), (2100, "index", "embedding"), (600, "exact", "none")],
+)
+def test_nearly_parallel_vectors_are_told_apart(n, search, kind):
+    X, y = embeddings(n)
+    model = dmvc.GraphClustering(12, search=search, preprocess=kind)
+    assert acc(y, model.fit_predict([X + 8])) > 0.99
+
+
+def test_every_detached_cluster_has_its_own_place_in_the_embedding():
+    views, y = blobs((20,) * 150, (30,), apart=4)
+    F = dmvc.GraphClustering(150).fit(views).embedding_
+    assert_allclose(np.linalg.norm(F, axis=1), 1, atol=1e-5)
+    assert np.mean(y[(F @ F.T - 2 * np.eye(len(F))).argmax(axis=1)] == y) > 0.99
+
+
 def test_a_model_of_wide_embeddings_holds_short_rows(wide, tmp_path):
     model, y = wide
     assert acc(y, model.labels_) > 0.99

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from dmvc.data.views import membership, stack_rows, unit_rows
+from dmvc.data.views import membership, stack_rows
 from dmvc.graph.completion import donor_rows
 from dmvc.graph.quantisers import Coder
 from dmvc.graph.sample import FitSample, rows_by_index
@@ -21,9 +21,8 @@ from dmvc.partition.assignment import vote
 from dmvc.partition.coarsening import CoarseGraph, coarsen
 from dmvc.partition.cutting import Goal, partition
 from dmvc.partition.polish import MOST_POLISHED_CLUSTERS, LinearScores, pays, polish_rows
-from dmvc.partition.smoothing import smoothed_eigenpairs
-from dmvc.partition.spectral import eigenvector_weights
-from dmvc.partition.tree import ClusterTree, tree_around
+from dmvc.partition.spectral import embed_square, sparse_product
+from dmvc.partition.tree import tree_around
 from dmvc.partition.whole_graph import Nodes, polish
 from dmvc.preprocessing.hashing import seeded_priority
 from dmvc.runtime.engine import Engine, PartialSums
@@ -31,7 +30,6 @@ from dmvc.runtime.sources import ArraySource, Combined, Source
 
 _VOTES = 2
 _TILE_ROWS = 1024
-_EMBEDDED_BRANCHES = 256
 
 
 def solve(sample: FitSample, settings: Settings) -> Solution:
@@ -141,19 +139,19 @@ def _partition(sample: FitSample, graph: SampleGraph, goal: Goal, settings: Sett
     tree = tree_around(nodes.W, node_labels, goal.cluster_sizes)
     # A sample that has left its group's cluster is placed by its neighbours later.
     leaves = np.where((node_labels[node] == labels) & ~coarse.left_out, tree.leaves[node], -1)
-    F = _embedding(nodes.W, tree, min(int(labels.max()) + 1, EMBEDDED_CLUSTERS))
+    F = _embedding(nodes.W, node_labels, min(int(labels.max()) + 1, EMBEDDED_CLUSTERS))
     tree = replace(tree, leaves=leaves.astype(np.int32), candidates=found.candidates)
     return Partition(labels, node, F, tree, _n_moved(before, labels))
 
 
-def _embedding(W: sparse.csr_array, tree: ClusterTree, n_clusters: int) -> np.ndarray:
-    """Return the nodes' unit rows in the leading eigenvectors, for maps."""
-    groups = np.arange(W.shape[0])
-    if len(groups) > _EMBEDDED_BRANCHES:
-        groups = tree.dendrogram.cut(_EMBEDDED_BRANCHES)[tree.leaves]
-    values, vectors = smoothed_eigenpairs(W, groups, 2 * n_clusters + 2, smallest=0)
-    weights = eigenvector_weights(values, n_clusters).astype(np.float32)
-    return unit_rows(vectors[:, : len(weights)] * weights)
+def _embedding(W: sparse.csr_array, labels: np.ndarray, n_clusters: int) -> np.ndarray:
+    """Return the nodes' unit rows in about the leading eigenvectors, for maps.
+
+    Exact ones would each lie on one detached cluster, and leave nothing for any further ones.
+    """
+    multiply = partial(sparse_product, 2 * W, order=np.argsort(labels, kind="stable"))
+    degrees = np.maximum(W.sum(axis=1), 1e-12)
+    return embed_square(multiply, degrees, n_clusters, rough=True).embedding.anchors
 
 
 def _n_moved(before: np.ndarray, after: np.ndarray) -> int:
