@@ -1,10 +1,10 @@
 """From Parquet to Parquet: python benchmarks/lake.py [PART...].
 
-The parts are convert, workers, requests, topics, tcgl and graph. Each of the last two clusters a
-million narrow samples and then ten million, which takes 20 GB in the temporary folder. --sizes
-1e6,3e6 gives other sizes. topics clusters two million wide samples, or --rows, which takes 25 GB.
---set NAME=VALUE goes to the method. With --earlier FOLDER, requests and topics also run the dmvc
-that is unpacked there.
+The parts are convert, workers, requests, topics, tcgl, graph and wide. tcgl and graph cluster a
+million narrow samples and then ten million, which takes 20 GB in the temporary folder, and wide
+1.2 and 3 million wide ones, which takes 25 GB. --sizes 1e6,3e6 gives other sizes. topics
+clusters two million wide samples, or --rows. --set NAME=VALUE goes to the method. With --earlier
+FOLDER, requests and topics also run the dmvc that is unpacked there.
 """
 
 import argparse
@@ -235,7 +235,7 @@ def cluster(scratch, inputs, *options, workers=2, source=ROOT):
     return Run(used.seconds, used.cpu_seconds, cpu, used.peak_bytes, peak, labels)
 
 
-def wide(scratch, asked):
+def by_workers(scratch, asked):
     """The topics data at missing rate 0.3, on one worker and on two."""
     options = ["-k", 200, "--method", "graph", *(f"--set={setting}" for setting in asked.set)]
     sources = [ROOT, asked.earlier] if asked.earlier else [ROOT]
@@ -275,16 +275,16 @@ def wide(scratch, asked):
     ]
 
 
-def narrow(scratch, asked, method):
-    """The planted clusters at two sizes, whose difference gives the cost of an added sample."""
-    options = ["-k", 10, "--method", method, *(f"--set={setting}" for setting in asked.set)]
-    warming = planted_lake(scratch / "small", 6000)[0]
+def by_size(scratch, asked, method, write=planted_lake, n_clusters=10, sizes="1e6,1e7"):
+    """A lake at two sizes, whose difference gives the cost of an added sample."""
+    options = ["-k", n_clusters, "--method", method, *(f"--set={each}" for each in asked.set)]
+    warming = write(scratch / "small", 6000)[0]
     cluster(scratch, warming, *options, "--set=max_fit_rows=5500")  # compiles the kernels
-    few, many = sizes = [int(float(size)) for size in asked.sizes.split(",")]
+    few, many = sizes = [int(float(size)) for size in (asked.sizes or sizes).split(",")]
     runs = []
     rows = []
     for n in sizes:
-        inputs, classes = planted_lake(scratch / "lake", n)
+        inputs, classes = write(scratch / "lake", n)
         run = cluster(scratch, inputs, *options)
         shutil.rmtree(scratch / "lake")
         accuracy = 100 * score(classes, run.labels, ["acc"])["acc"]
@@ -309,11 +309,12 @@ def narrow(scratch, asked, method):
 
 
 if __name__ == "__main__":
-    parts = {"convert": convert, "workers": workers, "requests": requests, "topics": wide}
-    parts |= {method: partial(narrow, method=method) for method in ("tcgl", "graph")}
+    parts = {"convert": convert, "workers": workers, "requests": requests, "topics": by_workers}
+    parts |= {method: partial(by_size, method=method) for method in ("tcgl", "graph")}
+    parts["wide"] = partial(parts["graph"], write=topics_lake, n_clusters=200, sizes="1.2e6,3e6")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--sizes", default="1e6,1e7")
+    parser.add_argument("--sizes")
     parser.add_argument("--rows", type=float, default=2e6)
     parser.add_argument("--earlier", type=Path)
     parser.add_argument("--set", action="append", default=[])

@@ -105,7 +105,7 @@ def text():
         rows.append([name, model.n_clusters_, *np.round(scores, 3)])
     print_table(["", "clusters by auto", "AMI of its best level", "k given", "k-means"], rows)
     return [
-        meets(f"{name}, time over EVoC's", own[0] / peer[0], most=1.5)
+        meets(f"{name}, time over EVoC's", own[0] / peer[0], most=0.6)
         for name, (own, peer) in results.items()
     ]
 
