@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from dmvc.compiled import kernel
 from dmvc.data.views import Matrix, to_dense
 from dmvc.preprocessing.hashing import seeded_priority, stable_order
 
@@ -66,18 +67,15 @@ def near_duplicates(sketch: np.ndarray) -> np.ndarray:
     # In this order, which follows the values alone, the first rows are a fair sample.
     order = stable_order(seeded_priority(sketch.sum(axis=1), 0))
     words = np.ascontiguousarray(sketch[order].T)
-    nearest = []
-    third = []
-    for row in range(min(n, _PROBED_ROWS)):
-        distances = _distances(words, words[:, row, None])
-        distances[row] = _BITS
-        nearest.append(distances.min())
-        third.append(np.partition(distances[:_COMPARED_ROWS], 2)[2])
+    probed = range(min(n, _PROBED_ROWS))
+    nearest = [_least_distance(words, row) for row in probed]
+    among_some = _distances(words[:, None, :_COMPARED_ROWS], words[:, probed, None])
+    np.fill_diagonal(among_some, _BITS)
     share = np.interp(np.median(nearest), _USUAL_BITS, _SHARES)
     radius = share * np.median(nearest)
     if radius < _LEAST_RADIUS:
         return stand_in
-    farthest = 1.1 * max(third)
+    farthest = 1.1 * np.partition(among_some, 2)[:, 2].max()
 
     group = _linked_groups(words, radius)
     sizes = np.bincount(group)
@@ -123,6 +121,27 @@ def _linked_groups(words: np.ndarray, radius: float) -> np.ndarray:
 def _distances(words: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Count the bits in which the columns of two (4, n) arrays differ."""
     return np.bitwise_count(words ^ others).sum(axis=0, dtype=np.int16)
+
+
+@kernel
+def _least_distance(words: np.ndarray, row: int) -> np.uint64:
+    """Return the least of one column's `_distances` from the others."""
+    least = np.uint64(_BITS)
+    for j in range(words.shape[1]):
+        count = np.uint64(0)
+        for w in range(_BITS // 64):
+            count += _count_bits(words[w, j] ^ words[w, row])
+        least = min(least, count if j != row else np.uint64(_BITS))
+    return least
+
+
+@kernel
+def _count_bits(x: np.uint64) -> np.uint64:
+    """Add up the bits in pairs, then in fours, then in bytes. Numba has no `np.bitwise_count`."""
+    x -= (x >> np.uint64(1)) & np.uint64(0x5555555555555555)
+    x = (x & np.uint64(0x3333333333333333)) + ((x >> np.uint64(2)) & np.uint64(0x3333333333333333))
+    x = (x + (x >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return (x * np.uint64(0x0101010101010101)) >> np.uint64(56)
 
 
 def _projected(rows: Matrix, v: int) -> np.ndarray:

@@ -45,7 +45,9 @@ def hash_rows(
 
 def row_hashes(view_hashes: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """Return one hash per row, from its hashes in the views, (rows, views), and its batch."""
-    return view_hashes.sum(axis=1) + seeded_priority(batch.astype(np.uint64), 0)
+    # Batches are few, and einsum adds a few columns far sooner than sum does.
+    of_batches = seeded_priority(np.arange(-1, batch.max(initial=-1) + 1).astype(np.uint64), 0)
+    return np.einsum("ij->i", view_hashes) + of_batches[batch + 1]
 
 
 def seeded_priority(hashes: np.ndarray, seed: int) -> np.ndarray:

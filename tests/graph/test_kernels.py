@@ -11,6 +11,7 @@ from dmvc.partition.dendrogram import Measures
 from dmvc.partition.k_means import best_means, finer_means
 from dmvc.partition.spectral import sparse_product
 from dmvc.preprocessing.axes import leading_axes
+from dmvc.preprocessing.duplicates import _least_distance
 from dmvc.preprocessing.hashing import first_places, hash_rows, stable_order
 from tests.tcgl.planted import acc
 
@@ -77,6 +78,12 @@ def test_hashes_are_ordered_stably_with_ties_or_without(most):
     groups = random.integers(300, size=3000)
     assert_array_equal(stable_order(hashes, groups), np.lexsort((hashes, groups)))
     assert_array_equal(first_places(hashes), np.unique(hashes, return_index=True)[1])
+
+
+def test_the_least_distance_between_sketches_counts_their_bits():
+    words = np.random.default_rng(0).integers(2**64, size=(4, 100), dtype=np.uint64)
+    distances = np.bitwise_count(words[:, :, None] ^ words[:, None]).sum(axis=0) + 256 * np.eye(100)
+    assert_array_equal([_least_distance(words, row) for row in range(100)], distances.min(axis=1))
 
 
 def test_chosen_rows_have_the_same_hashes_in_every_form():
