@@ -75,8 +75,8 @@ def times(earlier):
     now, before = both(earlier, public_seconds)
     ratios = now.sum() / before.sum()
     return [
-        meets("time at rate 0 over the earlier", ratios["0"], most=1.5),
-        meets("time at rate 0.3 over the earlier", ratios["0.3"], most=1.75),
+        meets("time at rate 0 over the earlier", ratios["0"], most=1.45),
+        meets("time at rate 0.3 over the earlier", ratios["0.3"], most=1.6),
     ]
 
 
@@ -89,8 +89,8 @@ def million(earlier):
     now, before = both(earlier, million_seconds)
     ratios = (now / before).squeeze()
     return [
-        meets("time at rate 0 over the earlier", ratios["0"], most=1.35),
-        meets("time at rate 0.3 over the earlier", ratios["0.3"], most=1.75),
+        meets("time at rate 0 over the earlier", ratios["0"], most=1.3),
+        meets("time at rate 0.3 over the earlier", ratios["0.3"], most=1.3),
     ]
 
 

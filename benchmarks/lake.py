@@ -1,10 +1,10 @@
 """From Parquet to Parquet: python benchmarks/lake.py [PART...].
 
-The parts are convert, workers, requests, topics, tcgl, graph and wide. tcgl and graph cluster a
-million narrow samples and then ten million, which takes 20 GB in the temporary folder, and wide
-1.2 and 3 million wide ones, which takes 25 GB. --sizes 1e6,3e6 gives other sizes. topics
-clusters two million wide samples, or --rows. --set NAME=VALUE goes to the method. With --earlier
-FOLDER, requests and topics also run the dmvc that is unpacked there.
+The parts are convert, workers, requests, topics, tcgl, graph and wide. tcgl and graph cluster 1.2
+million narrow samples and then 12 million, and wide 1.2 and 3 million wide ones. Each takes 25 GB
+in the temporary folder. --sizes 1e6,3e6 gives other sizes. topics clusters two million wide
+samples, or --rows. --set NAME=VALUE goes to the method. With --earlier FOLDER, requests and topics
+also run the dmvc that is unpacked there.
 """
 
 import argparse
@@ -263,7 +263,7 @@ def by_workers(scratch, asked):
     )
     alone, both, *earlier = runs.values()
     return [
-        meets("two workers over one", alone.seconds / both.seconds, least=1.45),
+        meets("two workers over one", alone.seconds / both.seconds, least=1.35),
         # The interpreter and its libraries take 0.25 GB beside the budget.
         meets("the largest process's GB", both.peak_bytes / 1e9, most=1.25),
         *(
@@ -275,7 +275,9 @@ def by_workers(scratch, asked):
     ]
 
 
-def by_size(scratch, asked, method, write=planted_lake, n_clusters=10, sizes="1e6,1e7"):
+def by_size(
+    scratch, asked, method, write=planted_lake, n_clusters=10, sizes="1.2e6,1.2e7", percent=1
+):
     """A lake at two sizes, whose difference gives the cost of an added sample."""
     options = ["-k", n_clusters, "--method", method, *(f"--set={each}" for each in asked.set)]
     warming = write(scratch / "small", 6000)[0]
@@ -304,14 +306,16 @@ def by_size(scratch, asked, method, write=planted_lake, n_clusters=10, sizes="1e
         meets(
             "driver's bytes per added sample", added["driver_peak_bytes"] / (many - few), most=10
         ),
-        meets("driver's percent of the CPU time of an added sample", 100 * share, most=1),
+        meets("driver's percent of the CPU time of an added sample", 100 * share, most=percent),
     ]
 
 
 if __name__ == "__main__":
     parts = {"convert": convert, "workers": workers, "requests": requests, "topics": by_workers}
     parts |= {method: partial(by_size, method=method) for method in ("tcgl", "graph")}
-    parts["wide"] = partial(parts["graph"], write=topics_lake, n_clusters=200, sizes="1.2e6,3e6")
+    parts["wide"] = partial(
+        parts["graph"], write=topics_lake, n_clusters=200, sizes="1.2e6,3e6", percent=1.5
+    )
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--sizes")

@@ -94,7 +94,7 @@ def embeddings():
     mean = table.loc["mean"]
     return [
         meets("auto's lead over EVoC", mean["auto"] - mean["EVoC"], least=0),
-        meets("k given", mean["k given"], least=0.755),
+        meets("k given", mean["k given"], least=0.765),
         meets("debian's ARI", table.loc["debian", "ARI, k given"], least=0.38),
         meets("clinc's intents", table.loc["clinc", "best level"], least=0.83),
         meets("clinc's domains", table.loc["clinc", "with domains"], least=0.55),

@@ -79,7 +79,7 @@ def real():
         results[name] = beside_evoc(data, whole.labels[order], range(3))
     show(results)
     return [
-        meets(f"{name}, time over EVoC's", own[0] / peer[0], most=7)
+        meets(f"{name}, time over EVoC's", own[0] / peer[0], most=3.3)
         for name, (own, peer) in results.items()
     ]
 
