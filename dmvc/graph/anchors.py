@@ -31,12 +31,13 @@ _LOG_CENTRE = np.log(_CENTRE)
 _SERIES = tuple(np.float32(2 / power) for power in range(15, 0, -2))
 #: An estimate lacks the noise that makes some measured pairs look closest, so it would seldom be
 #: linked to one. This factor on such a pair's similarity gives it about its due share.
-MIXED_PAIR = 1.1
+_MIXED_PAIR = 1.1
+#: By whether each of the two is measured.
+PAIR_FACTORS = np.array([[1, _MIXED_PAIR], [_MIXED_PAIR, 1]], np.float32)
 #: From this width on, rows are rounded to so many steps. Their float32 products are then exact,
 #: twice as quick, and within 0.0003 of the cosine. In few columns near rows differ by less.
 _WIDE = 64
 _STEPS = 4000
-_PAIR_FACTORS = np.array([[1, MIXED_PAIR], [MIXED_PAIR, 1]], np.float32)
 
 
 def cosines(rows: Matrix, anchors_t: Matrix) -> np.ndarray:
@@ -268,7 +269,7 @@ def similarities(
     """
     K = np.empty((len(moments), len(samples), len(anchors)), np.float32)
     # K's factor for a row's estimate, and for its measured view.
-    factors = _PAIR_FACTORS.take((anchors.present > 0).view(np.uint8), axis=1) * anchors.filled
+    factors = PAIR_FACTORS.take((anchors.present > 0).view(np.uint8), axis=1) * anchors.filled
     for v, has in enumerate(samples.mask.T):
         for is_measured in (1, 0) if anchors.is_completed else (1,):
             places = np.flatnonzero(has == is_measured)

@@ -17,7 +17,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 
 from dmvc.compiled import kernel
 from dmvc.data.views import Matrix, row_lengths, scale_rows, to_dense, unit_rows
-from dmvc.graph.anchors import FLOOR, MIXED_PAIR, Anchors, relative_log
+from dmvc.graph.anchors import FLOOR, PAIR_FACTORS, Anchors, relative_log
 from dmvc.graph.completion import Completion
 from dmvc.graph.neighbours import ABSENT, keep_largest
 from dmvc.graph.worth_completing import pays
@@ -200,8 +200,10 @@ def standardise_products(
     factors = np.empty((2, m), np.float32)
     for v in range(len(K)):
         for j in range(m):
-            factors[0, j] = 0.5 * (other[0, v, j] < 0) + 0.5 * MIXED_PAIR * (other[0, v, j] > 0)
-            factors[1, j] = 0.5 * (other[0, v, j] > 0) + 0.5 * MIXED_PAIR * (other[0, v, j] < 0)
+            half = 0.5 * (other[0, v, j] != 0)
+            is_measured = np.uint32(other[0, v, j] > 0)
+            factors[0, j] = half * PAIR_FACTORS[0, is_measured]
+            factors[1, j] = half * PAIR_FACTORS[1, is_measured]
         at = 0
         for row in rows:
             at += own[0, v, row] != 0

@@ -257,8 +257,9 @@ def _label_all_rows(
 def _originals(sample: FitSample) -> Originals:
     """Return the fitted samples that have repeats or near-duplicates, or may have."""
     scan = sample.scan
-    first = first_places(scan.hashes(sample.rows))
-    hashes = scan.hashes(sample.rows[first])
+    hashes = scan.hashes(sample.rows)
+    first = first_places(hashes)
+    hashes = hashes[first]
     rows = scan.input_rows(sample.rows[first])
     if scan.origin is not None:  # A bottom-k sample does not show which of its rows repeat.
         return Originals(hashes, rows)

@@ -203,9 +203,16 @@ def label_new(
             identity = scan.digest
         if engine.checkpoints:
             engine.checkpoints.bind_data(f"{identity} {sorted(names)} {sorted(fields)}")
-        labeller = Labeller(learned, model or predictor.model, fields, None, reference, tree)
+        labeller = Labeller(
+            learned,
+            model or predictor.model,
+            fields,
+            reference=reference,
+            tree=tree,
+            is_first_pass=is_one_pass,
+        )
         with engine.checkpoints.checking_input() if engine.checkpoints else nullcontext():
-            found = label_input(engine, blocks, replace(labeller, is_first_pass=is_one_pass))
+            found = label_input(engine, blocks, labeller)
         if is_one_pass:
             scan = found.scan(_CHECKED_ROWS).only(used)
         if fields:

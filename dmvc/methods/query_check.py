@@ -9,7 +9,7 @@ from scipy.special import bdtrc
 
 from dmvc.errors import DataWarning
 from dmvc.methods.novelty import FEWEST_MEMBERS, Reference
-from dmvc.preprocessing.hashing import place_of
+from dmvc.preprocessing.hashing import first_places, place_of
 from dmvc.preprocessing.prepared import Preprocessing, RawRows
 from dmvc.preprocessing.scan import InputScan
 from dmvc.runtime.engine import Engine, PartialSums
@@ -37,7 +37,7 @@ def warn_if_unlike(
     preprocessing: Preprocessing,
 ) -> None:
     """Warn about each view in which a sample of the new rows is unlike the fit beyond chance."""
-    distinct = np.unique(scan.hashes(), return_index=True)[1]
+    distinct = first_places(scan.hashes())
     rows = np.unique(np.concatenate([distinct[has[distinct]][:PROBED_ROWS] for has in scan.mask.T]))
     if not len(rows):
         return

@@ -225,12 +225,12 @@ class _Cuts:
         for k in counts:
             F = unit_rows(vectors[:, :k].copy())
             step = max(len(F) // max(_FEW_NODES, _TRIAL_NODES_PER_CLUSTER * k), 1)
-            some = (F[::step].copy(), self.degrees[::step])
+            some = (np.ascontiguousarray(F[::step]), self.degrees[::step])
             if labels is None or k <= _FRESH_UP_TO:
                 means = best_means(*some, self.plain(k)[::step], _TRIAL_LLOYD_STEPS)
             else:
                 means = finer_means(*some, labels[::step], _WARM_LLOYD_STEPS)
-            labels, _, separation = extended(means, F, self.degrees, step)
+            labels, _, separation = extended(means, some, F, self.degrees)
             found = Measures.of(self.W, labels if self.is_even else self.plain(k))
             score = found.score * separation**AGREEMENT_POWER
             rows.append(_evidence(k, score, found.modularity, separation, float(gaps[k - 1])))

@@ -53,12 +53,13 @@ def finer_means(F: np.ndarray, weights: np.ndarray, coarser: np.ndarray, steps: 
     return _lloyd(F, weights, _nearest(F, pool[pivot_rows(pool)])[0], steps)
 
 
-def extended(means: Means, F: np.ndarray, weights: np.ndarray, step: int) -> Means:
-    """Return the k-means of every `step`-th row for all rows."""
-    if step == 1:
+def extended(
+    means: Means, some: tuple[np.ndarray, np.ndarray], F: np.ndarray, weights: np.ndarray
+) -> Means:
+    """Return for all rows the k-means of `some`, which are a part of F and its weights."""
+    if len(means.labels) == len(F):
         return means
-    centres = _centres(F[::step].copy(), weights[::step], means.labels)
-    return _measured(*_nearest(F, centres), weights)
+    return _measured(*_nearest(F, _centres(*some, means.labels)), weights)
 
 
 def _lloyd(F: np.ndarray, weights: np.ndarray, labels: np.ndarray, steps: int) -> Means:

@@ -110,23 +110,25 @@ def polish_rows(
     S = sparse.csr_array(S / np.maximum(S.sum(axis=1), 1e-30)[:, None], dtype=np.float32)
     multiply = partial(sparse_product, S[:, rows], order=np.argsort(labels[rows], kind="stable"))
     Y = np.eye(c, dtype=np.float32)[labels[rows]]
-    votes_of_others = (S @ membership(labels, c).T).toarray().astype(np.float32) - multiply(Y)
+    votes_among = multiply(Y)
+    votes_of_others = (S @ membership(labels, c).T).toarray().astype(np.float32) - votes_among
     ridges = [_Ridge.of(view, has) for view, has in zip(views, mask.T, strict=True)]
     weights = _shares_of_views(mask, view_weights)
     per_component = len(rows) / c / max(max(ridge.Q.shape[1] for ridge in ridges), 1)
     certainty = float(np.interp(per_component, _SAMPLES_PER_COMPONENT, [0, 1]))
-    cut = 1 - np.vdot(votes_of_others + multiply(Y), Y) / len(rows)
+    cut = 1 - np.vdot(votes_of_others + votes_among, Y) / len(rows)
     certainty *= float(np.interp(cut, _NOISY_CUT, [0, 1]))
     for _ in range(_MOST_ROUNDS):
         targets = Y
         predicted = _left_out(ridges, mask, weights, targets)
         shares = targets.mean(axis=0)
         gain = _gain(predicted, targets - shares) ** (2 * certainty)
-        scores = _mixed(gain * predicted, votes_of_others + multiply(targets), shares)
+        scores = _mixed(gain * predicted, votes_of_others + votes_among, shares)
         spreads = np.maximum(scores.std(axis=0), 1e-6) ** _SPREAD_POWER
         Y = _softmax(scores / spreads)
         if np.mean(Y.argmax(axis=1) != targets.argmax(axis=1)) < _SETTLED:
             break
+        votes_among = multiply(Y)
 
     polished = labels.copy()
     polished[rows] = Y.argmax(axis=1)

@@ -5,7 +5,7 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
 from dmvc.partition.communities import contract
-from dmvc.partition.spectral import sparse_product
+from dmvc.partition.spectral import raised_degrees, sparse_product
 
 _STEPS = 6
 
@@ -20,8 +20,7 @@ def smoothed_eigenpairs(
     A detached part with a volume under `smallest` gets none.
     """
     volumes = W.sum(axis=1)
-    # Raising the degrees keeps small loose groups from taking the leading eigenvectors.
-    degrees = volumes + volumes.mean() / 10
+    degrees = raised_degrees(volumes)
     # A detached scrap has the eigenvalue 1 however small it is, so its degrees are raised far.
     component = connected_components(W, directed=False)[1]
     degrees[np.bincount(component, volumes)[component] < smallest] *= 100

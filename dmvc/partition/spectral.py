@@ -189,17 +189,14 @@ def symmetric_product(S: sparse.csr_array, anchor_index: np.ndarray, X: np.ndarr
     return product
 
 
-def sparse_product(
-    S: sparse.csr_array, X: np.ndarray, order: np.ndarray | None = None
-) -> np.ndarray:
+def sparse_product(S: sparse.csr_array, X: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Return S X for a dense X, several times as fast as SciPy does.
 
     If linked rows follow each other in the `order`, those that they read stay in the cache.
     """
     product = np.zeros((S.shape[0], X.shape[1]), X.dtype)
     parts = (S.indptr, S.indices, S.data.astype(X.dtype, copy=False))
-    rows = np.arange(len(product)) if order is None else order
-    _add_product(parts, rows, np.ascontiguousarray(X), product)
+    _add_product(parts, order, np.ascontiguousarray(X), product)
     return product
 
 
@@ -212,9 +209,13 @@ def upper_gram(S: sparse.csr_array) -> np.ndarray:
     return gram
 
 
+def raised_degrees(degrees: np.ndarray) -> np.ndarray:
+    """Raise the degrees, which keeps small loose groups from taking the leading eigenvectors."""
+    return degrees + degrees.mean() / 10
+
+
 def _inverse_root(degrees: np.ndarray) -> np.ndarray:
-    # Raising the degrees keeps small loose groups from taking the leading eigenvectors.
-    return 1 / np.sqrt(degrees + degrees.mean() / 10)
+    return 1 / np.sqrt(raised_degrees(degrees))
 
 
 def eigenvector_weights(values: np.ndarray, n_clusters: int) -> np.ndarray:

@@ -15,7 +15,6 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from dmvc.compiled import kernel
 from dmvc.data.views import Matrix, to_dense
 from dmvc.preprocessing.hashing import seeded_priority, stable_order
 
@@ -123,25 +122,11 @@ def _distances(words: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.bitwise_count(words ^ others).sum(axis=0, dtype=np.int16)
 
 
-@kernel
-def _least_distance(words: np.ndarray, row: int) -> np.uint64:
+def _least_distance(words: np.ndarray, row: int) -> int:
     """Return the least of one column's `_distances` from the others."""
-    least = np.uint64(_BITS)
-    for j in range(words.shape[1]):
-        count = np.uint64(0)
-        for w in range(_BITS // 64):
-            count += _count_bits(words[w, j] ^ words[w, row])
-        least = min(least, count if j != row else np.uint64(_BITS))
-    return least
-
-
-@kernel
-def _count_bits(x: np.uint64) -> np.uint64:
-    """Add up the bits in pairs, then in fours, then in bytes. Numba has no `np.bitwise_count`."""
-    x -= (x >> np.uint64(1)) & np.uint64(0x5555555555555555)
-    x = (x & np.uint64(0x3333333333333333)) + ((x >> np.uint64(2)) & np.uint64(0x3333333333333333))
-    x = (x + (x >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
-    return (x * np.uint64(0x0101010101010101)) >> np.uint64(56)
+    distances = _distances(words, words[:, row, None])
+    distances[row] = _BITS
+    return distances.min()
 
 
 def _projected(rows: Matrix, v: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dmvc.data.views import Matrix, View, iter_pieces, rows_at, spread_rows
 from dmvc.preprocessing.empty_cells import EmptyCells
-from dmvc.preprocessing.hashing import hash_rows
+from dmvc.preprocessing.hashing import first_places, hash_rows
 from dmvc.preprocessing.preparation import Preparation
 from dmvc.runtime.serialization import stored_as
 
@@ -174,6 +174,6 @@ class PreparedViews:
         random = np.random.default_rng(seed)
         rows = np.flatnonzero(self.mask.any(axis=1))
         if distinct:
-            rows = np.sort(rows[np.unique(self.hashes[rows], return_index=True)[1]])
+            rows = np.sort(rows[first_places(self.hashes[rows])])
         position = sum(view @ random.standard_normal(view.shape[1]) for view in self.views)
         return random.permutation(rows[np.argsort(np.round(position, 9)[rows], kind="stable")])

@@ -63,13 +63,12 @@ class Prototypes:
         """Learn from shuffled fitted samples. None is never sure."""
         count = max(_BRANCHES[0], 2 * (labels.max() + 1), tree.evidence[-1]["n_clusters"])
         n_held = min(len(codes) // 4, _MOST_HELD_OUT)
-        members = np.arange(n_held, len(codes))
         if count > _BRANCHES[1]:
             return None
-        branches = tree.dendrogram.cut(count)[leaves[members]]
-        firsts = members[np.unique(branches, return_index=True)[1]]
+        branches = tree.dendrogram.cut(count)[leaves[n_held:]]
+        firsts = n_held + np.unique(branches, return_index=True)[1]
         points = space.measured_points(*space.coder.decode(codes))
-        means = Cells(space, space.centroids(points[members], branches))
+        means = Cells(space, space.centroids(points[n_held:], branches))
         nearest, margins = _nearest(means, labels[firsts], points[:n_held])
         order = np.argsort(-margins, kind="stable")
         order = order[: int((1 - _MOST_WRONG) * n_held)]
