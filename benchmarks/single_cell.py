@@ -87,9 +87,9 @@ def accuracy():
     return [
         meets("graph, mean ARI", graph.mean(), least=0.72),
         meets("least margin of a set over its bound", min(graph - [*LEAST_ARI.values()]), least=0),
-        meets("graph at rate 1/3", np.nanmean(third), least=0.5),
+        meets("graph at rate 1/3", np.nanmean(third), least=0.56),
         meets("TCGL, mean ARI", tcgl.mean(), least=0.64),
-        meets("graph with auto, mean ARI", auto.mean(), least=0.53),
+        meets("graph with auto, mean ARI", auto.mean(), least=0.6),
     ]
 
 
